@@ -1,0 +1,108 @@
+"""Small tools for flat arrays."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from sketchcf.compiled import Array, inlined, kernel
+
+
+def grown(array: Array, length: int, fill: Any = 0) -> Array:
+    """The array itself if it has `length` rows, else a longer copy with room to spare."""
+    if length <= len(array):
+        return array
+    # The spare room of a zeroed array takes no memory until it is written.
+    larger = np.zeros((max(length, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    if fill:
+        larger[len(array) :] = fill
+    return larger
+
+
+def offsets_of(lengths: Array) -> Array:
+    """Where each of consecutive pieces starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def group_by(groups: Array, count: int) -> tuple[Array, Array]:
+    """Positions ordered by group, each group in its old order, and the groups' offsets."""
+    offsets = offsets_of(np.bincount(groups, minlength=count))
+    order = np.empty(len(groups), np.int64)
+    _place(groups, offsets[:-1].copy(), order)
+    return order, offsets
+
+
+@kernel
+def _place(groups: Array, next_place: Array, order: Array) -> None:
+    for position in range(len(groups)):
+        order[next_place[groups[position]]] = position
+        next_place[groups[position]] += 1
+
+
+@inlined
+def mix(value: Any) -> Any:
+    """Scramble 64 bits, one to one (the SplitMix64 finalizer)."""
+    bits = np.uint64(value)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inlined
+def first_at_least(values: Array, wanted: Any) -> int:
+    """Binary search in ascending values, without branches to mispredict."""
+    low, span = 0, len(values)
+    while span > 1:
+        half = span >> 1
+        low += half * (values[low + half - 1] < wanted)
+        span -= half
+    return low + (span == 1 and values[low] < wanted)
+
+
+def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
+    """For intrinsics: a pointer to an element of a contiguous array."""
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+@intrinsic
+def move(typing: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    """In a kernel: `target[to : to + count] = source[start : start + count]`, overlapping or not."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        byte = ir.IntType(8)
+        destination = address(context, builder, target, arguments[0], arguments[1], byte)
+        origin = address(context, builder, source, arguments[2], arguments[3], byte)
+        width = context.get_abi_sizeof(context.get_data_type(source.dtype))
+        size = builder.mul(arguments[4], ir.Constant(arguments[4].type, width))
+        memmove = builder.module.declare_intrinsic("llvm.memmove", [origin.type, origin.type, size.type])
+        builder.call(memmove, [destination, origin, size, ir.Constant(ir.IntType(1), 0)])
+
+    return types.void(target, types.intp, source, types.intp, types.intp), generate
+
+
+@intrinsic
+def read(typing: Any, data: Any, at: Any, kind: Any) -> Any:
+    """In a kernel: the number of type `kind` that starts at a byte, aligned or not."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointee = context.get_value_type(kind.instance_type)
+        return builder.load(address(context, builder, data, arguments[0], arguments[1], pointee), align=1)
+
+    return kind.instance_type(data, types.intp, kind), generate
+
+
+@intrinsic
+def write(typing: Any, data: Any, at: Any, value: Any) -> Any:
+    """In a kernel: put a number at a byte, aligned or not."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = address(context, builder, data, arguments[0], arguments[1], arguments[2].type)
+        builder.store(arguments[2], pointer, align=1)
+
+    return types.void(data, types.intp, value), generate

@@ -1,0 +1,117 @@
+"""Checked events. Every source of ratings ends here, so the rules stand once."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from sketchcf import columns, times
+from sketchcf.columns import Column
+from sketchcf.compiled import Array
+from sketchcf.names import Names
+from sketchcf.reasons import Reason
+
+RATE, UNRATE, ERASE = range(3)
+OPS = {"rate": RATE, "unrate": UNRATE, "erase": ERASE}
+_UNKNOWN_OP = 255
+
+
+class Events(NamedTuple):
+    """Events in order of arrival. A rating counts only for RATE, and an item not for ERASE."""
+
+    users: Names
+    items: Names
+    ops: Array  # uint8
+    ratings: Array  # float32
+    times: Array  # int64 nanoseconds
+
+    @property
+    def size(self) -> int:
+        return len(self.ops)
+
+    @classmethod
+    def none(cls) -> Self:
+        empty = (np.zeros(0, kind) for kind in (np.uint8, np.float32, np.int64))
+        return cls(Names.blank(0), Names.blank(0), *empty)
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) <= 1:
+            return parts[0] if parts else cls.none()
+        users, items, *numbers = zip(*parts, strict=True)
+        return cls(Names.concat(users), Names.concat(items), *map(np.concatenate, numbers))
+
+    def take(self, rows: Array) -> Self:
+        numbers = self.ops[rows], self.ratings[rows], self.times[rows]
+        return type(self)(self.users.take(rows), self.items.take(rows), *numbers)
+
+
+def check(
+    users: Column,
+    items: Column | None,
+    ratings: Column | None,
+    timestamps: Column | None = None,
+    ops: Column | None = None,
+    *,
+    received: Array,
+) -> tuple[Events, Array]:
+    """The good rows as events, and for every row its `Reason`, or zero if it is good.
+
+    `received` holds each row's time of arrival, in nanoseconds. It dates rows that have no timestamp.
+    `ops` holds names, where None is "rate", or is an array of uint8 codes.
+    """
+    size = len(received)
+    nothing = np.ones(size, bool), np.zeros(size, bool)
+    user = columns.ids(users)
+    item = columns.Converted(Names.blank(size), *nothing) if items is None else columns.ids(items)
+    rating = (
+        columns.Converted(np.zeros(size, np.float32), *nothing)
+        if ratings is None
+        else columns.ratings(ratings)
+    )
+    time = columns.Converted(received, *nothing) if timestamps is None else times.timestamps(timestamps)
+    op = _op_codes(ops, size)
+    given = {"users": user.bad, "items": item.bad, "ratings": rating.bad, "timestamps": time.bad, "ops": op}
+    for name, column in given.items():
+        if len(column) != size:
+            raise ValueError(f"columns differ in length: {size:,} rows, but {len(column):,} {name}")
+
+    when = np.where(time.missing, received, time.values)
+    rates, has_item = op == RATE, op != ERASE
+    faults = {
+        Reason.BAD_OP: op > ERASE,
+        Reason.MISSING_USER: user.missing,
+        Reason.BAD_USER: user.bad,
+        Reason.MISSING_ITEM: item.missing & has_item,
+        Reason.BAD_ITEM: item.bad & has_item,
+        Reason.MISSING_RATING: rating.missing & rates,
+        Reason.BAD_RATING: rating.bad & rates,
+        Reason.BAD_TIMESTAMP: time.bad,
+        Reason.FUTURE_TIMESTAMP: when - times.DAY > received,
+    }
+    reasons = np.zeros(size, np.uint8)
+    for reason, rows in reversed(faults.items()):  # the first fault of a row is the one reported
+        if rows.any():
+            reasons[rows] = reason
+    item_names, values = item.values, rating.values
+    if not rates.all():
+        values = np.where(rates, values, np.float32(0))
+        padded = Names(np.append(item_names.offsets, item_names.offsets[-1]), item_names.data)
+        item_names = padded.take(np.where(has_item, np.arange(size), size))
+    events = Events(user.values, item_names, op, values, when)
+    return events.take(np.flatnonzero(reasons == 0)) if reasons.any() else events, reasons
+
+
+def _op_codes(ops: Column | None, size: int) -> Array:
+    if isinstance(ops, np.ndarray) and ops.dtype == np.uint8:
+        return ops
+    listed = [] if ops is None else columns.as_list(columns.plain(ops))
+    if ops is None or listed.count(None) == size:
+        return np.zeros(size, np.uint8)
+    return np.array([_op_code(op) for op in listed], np.uint8)
+
+
+def _op_code(op: Any) -> int:
+    if columns.is_blank(op):
+        return RATE
+    return OPS.get(op.strip().lower(), _UNKNOWN_OP) if isinstance(op, str) else _UNKNOWN_OP
