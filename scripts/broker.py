@@ -30,6 +30,7 @@ HOST = "127.0.0.1"
 START_SECONDS = 120
 STOP_SECONDS = 30
 READY_LINE = "Kafka Server started"
+FENCED_LINE = "Fencing broker 1"
 
 SINGLE_NODE = {
     "offsets.topic.replication.factor": "1",
@@ -58,6 +59,8 @@ rootLogger.level=WARN
 rootLogger.appenderRef.console.ref=console
 logger.server.name=kafka.server.KafkaRaftServer
 logger.server.level=INFO
+logger.fencing.name=org.apache.kafka.controller.ReplicationControlManager
+logger.fencing.level=INFO
 """
 
 
@@ -100,6 +103,7 @@ class Broker:
         self.directory = Path(directory or tempfile.mkdtemp(prefix="sketchcf-broker-")).resolve()
         self.log_path = self.directory / "broker.log"
         self._container = ""
+        self._crashed = False
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -118,19 +122,12 @@ class Broker:
             if is_listening(port):
                 raise BrokerError(f"port {port} is already in use")
         self.directory.mkdir(parents=True, exist_ok=True)
-        settings = self.directory / "server.properties"
-        settings.write_text("".join(f"{name}={value}\n" for name, value in self._settings().items()))
         (self.directory / "log4j2.properties").write_text(LOG_SETTINGS)
         if not (self.directory / "data" / "meta.properties").exists():
-            self._format(settings)
-        command = self._java("kafka.Kafka", str(settings))
-        with self.log_path.open("wb") as log:
-            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        try:
-            self._wait_until_ready()
-        except BaseException:
-            self.kill()
-            raise
+            self._format()
+        if self._crashed:
+            self._fence_crashed_broker()
+        self._launch(self._settings(), READY_LINE)
         return self
 
     def stop(self) -> None:
@@ -139,17 +136,12 @@ class Broker:
             self._process.terminate()  # the Docker client passes the signal on
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(STOP_SECONDS)
-        self.kill()
+        self._end_process()
 
     def kill(self) -> None:
         """End the broker without warning, as a crash would."""
-        if self._process is None:
-            return
-        if self.docker:
-            subprocess.run(["docker", "rm", "--force", self._container], capture_output=True)
-        self._process.kill()
-        self._process.wait()
-        self._process = None
+        self._crashed = self._crashed or self.running
+        self._end_process()
 
     def restart(self) -> None:
         self.stop()
@@ -172,6 +164,46 @@ class Broker:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _launch(self, settings: Mapping[str, object], awaited_line: str) -> None:
+        command = self._java("kafka.Kafka", self._write(settings))
+        with self.log_path.open("wb") as log:
+            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            self._wait_for(awaited_line)
+        except BaseException:
+            self._end_process()
+            raise
+
+    def _end_process(self) -> None:
+        if self._process is None:
+            return
+        if self.docker:
+            subprocess.run(["docker", "rm", "--force", self._container], capture_output=True)
+        self._process.kill()
+        self._process.wait()
+        self._process = None
+
+    def _fence_crashed_broker(self) -> None:
+        """Run the controller alone until it notices the crash, as a cluster's controllers would have.
+
+        Otherwise the broker returns as the leader that it was, is demoted a moment later, and can drop
+        the markers of a transaction that was committing, which then hangs.
+        """
+        settings = self._settings()
+        del settings["advertised.listeners"]
+        settings["process.roles"] = "controller"
+        settings["listeners"] = f"CONTROLLER://{HOST}:{self._controller_port}"
+        settings["broker.session.timeout.ms"] = 500
+        settings["broker.heartbeat.interval.ms"] = 100
+        self._launch(settings, FENCED_LINE)
+        self.stop()
+        self._crashed = False
+
+    def _write(self, settings: Mapping[str, object]) -> str:
+        path = self.directory / "server.properties"
+        path.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        return str(path)
+
     def _settings(self) -> dict[str, object]:
         # Docker forwards loopback ports to the container's outer interface.
         bind_host = "0.0.0.0" if self.docker else HOST
@@ -193,9 +225,9 @@ class Broker:
             **self.properties,
         }
 
-    def _format(self, settings: Path) -> None:
+    def _format(self) -> None:
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        arguments = ["format", f"--cluster-id={cluster_id}", "--config", str(settings)]
+        arguments = ["format", f"--cluster-id={cluster_id}", "--config", self._write(self._settings())]
         command = self._java("kafka.tools.StorageTool", *arguments, *self.format_arguments)
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode:
@@ -212,9 +244,9 @@ class Broker:
         command += [f"--publish={HOST}:{port}:{port}" for port in self.listeners.values()]
         return [*command, IMAGE, "-cp", "/opt/kafka/libs/*", *options, *arguments]
 
-    def _wait_until_ready(self) -> None:
+    def _wait_for(self, line: str) -> None:
         deadline = time.monotonic() + START_SECONDS
-        while READY_LINE not in (log := self.log_path.read_text(errors="replace")):
+        while line not in (log := self.log_path.read_text(errors="replace")):
             if not self.running or time.monotonic() > deadline:
                 raise BrokerError(f"Kafka did not start. Its log ends:\n{log[-3000:]}")
             time.sleep(0.05)
