@@ -1,0 +1,82 @@
+"""What the jobs of one run share: inputs, a broker, scratch space and the peers' environment."""
+
+import functools
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from benchmarks.inputs import Inputs
+from scripts.broker import Broker, cache_directory
+
+CHECKOUT = Path(__file__).parent.parent
+REQUIREMENTS = CHECKOUT / "benchmarks" / "requirements.txt"
+CACHE = cache_directory() / "benchmarks"
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"], "1")
+
+
+class Bench(ExitStack):
+    """Leaving the `with` block stops the broker and deletes the scratch space."""
+
+    def __init__(self, seed: int, small: bool) -> None:
+        super().__init__()
+        self.seed, self.small = seed, small
+        self.inputs = Inputs(CACHE / "inputs", seed, small)
+        self.scratch = Path(self.enter_context(TemporaryDirectory(prefix="sketchcf-benchmark-")))
+
+    @functools.cached_property
+    def brokers(self) -> str:
+        return self.enter_context(Broker(heap="1g")).address
+
+    @property
+    def hash_key(self) -> str:
+        return f"benchmark-{self.seed}"
+
+    def new_path(self, suffix: str = "") -> Path:
+        return self.scratch / f"{uuid.uuid4().hex[:8]}{suffix}"
+
+    def peer(self, function: str, **arguments: Any) -> Any:
+        """Call MODULE:FUNCTION of `benchmarks.peers` in the peers' environment."""
+        return _call(peers_python(), f"peers.{function}", arguments)
+
+    def isolated(self, function: str, **arguments: Any) -> Any:
+        """Call MODULE:FUNCTION of `benchmarks` in a fresh process of this environment."""
+        return _call(Path(sys.executable), function, arguments)
+
+
+def _call(python: Path, function: str, arguments: dict[str, Any]) -> Any:
+    result = subprocess.run(
+        [python, "-m", "benchmarks.isolated", function],
+        input=json.dumps(arguments, default=str),
+        capture_output=True,
+        text=True,
+        cwd=CHECKOUT,
+        env=os.environ | ONE_THREAD,
+    )
+    if result.returncode:
+        raise RuntimeError(f"{function} failed:\n{result.stderr[-3000:]}")
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def peers_python() -> Path:
+    """The peers' interpreter. Its environment is made once for each list of requirements."""
+    digest = hashlib.sha256(REQUIREMENTS.read_bytes() + sys.version.encode()).hexdigest()[:12]
+    environment = CACHE / f"peers-{digest}"
+    python, complete = environment / "bin" / "python", environment / "complete"
+    if not complete.exists():
+        print(f"Installing the peers in {environment}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
+        if uv := shutil.which("uv"):
+            installer = [uv, "pip", "install", "--python", python]
+        else:
+            installer = [python, "-m", "pip", "install"]
+        subprocess.run([*installer, "--quiet", "--requirement", REQUIREMENTS], check=True)
+        complete.touch()
+    return python
