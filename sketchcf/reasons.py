@@ -25,3 +25,4 @@ class Reason(IntEnum):
     BAD_RATING = 9, "rating is not a finite number between -3.4e38 and 3.4e38"
     BAD_TIMESTAMP = 10, "timestamp is not RFC 3339 or Unix time between 1970 and 2262"
     FUTURE_TIMESTAMP = 11, "timestamp is more than a day ahead"
+    UNKNOWN_EVENT = 12, "event type has no rating"

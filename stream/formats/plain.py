@@ -1,0 +1,52 @@
+"""Records that each hold one event: JSON, or a format of the Schema Registry."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from sketchcf.compiled import Array
+from stream.batches import Decoded
+from stream.formats.keys import key_reader
+from stream.formats.records import Parsed, load_json, parse_each, require_value
+from stream.formats.rules import Rules
+from stream.formats.settings import REGISTRY_FORMATS, FormatSettings
+from stream.formats.shape import Shape
+
+
+class PlainDecoder:
+    def __init__(self, settings: FormatSettings) -> None:
+        self.needs_keys = settings.user_from_key
+        self._shape = Shape(settings.fields)
+        self._rules = Rules(settings)
+        self._read_key = key_reader(settings)
+        self._load: Callable[[bytes], Any] = load_json
+        self._quick: Callable[[bytes], Any] | None = msgspec.json.Decoder(self._shape.struct).decode
+        if settings.format in REGISTRY_FORMATS:
+            from stream.formats.registry import Registry
+
+            self._load, self._quick = Registry(settings, settings.fields).load, None
+
+    def decode(self, values: list[bytes | None], keys: list[bytes | None] | None, received: Array) -> Decoded:
+        parsed = parse_each(values, self._row, self._quick)
+        users = {}
+        if self.needs_keys:
+            parsed, users["user"] = self._with_users(parsed, keys or [None] * len(values))
+        rows, positions, rejections, ignored = parsed
+        received = received if len(rows) == len(values) else received[positions]
+        return self._rules.apply(self._shape.columns(rows) | users, received, positions, rejections, ignored)
+
+    def _row(self, value: bytes | None) -> Any:
+        return self._shape.row(self._load(require_value(value)))
+
+    def _with_users(self, parsed: Parsed, keys: list[bytes | None]) -> tuple[Parsed, list[Any]]:
+        """The rows whose keys can be read, and their users."""
+        rows, positions, rejections, ignored = parsed
+        if len(rows) < len(keys):
+            keys = [keys[position] for position in positions.tolist()]
+        users, kept, bad_keys, _ = parse_each(keys, self._read_key)
+        if bad_keys:
+            rejections += [replace(bad, position=int(positions[bad.position])) for bad in bad_keys]
+            rows, positions = [rows[row] for row in kept.tolist()], positions[kept]
+        return Parsed(rows, positions, rejections, ignored), users
