@@ -8,6 +8,7 @@ import math
 import numbers
 from collections.abc import Mapping
 from decimal import Decimal
+from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
 
@@ -55,10 +56,24 @@ def _from_arrow(column: Column) -> Any:
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return chunks.cast(pa.large_string()).combine_chunks()
     if pa.types.is_timestamp(kind):
-        return chunks.to_numpy()
+        moments = _arrow_values(chunks.combine_chunks(), f"datetime64[{kind.unit}]")
+        return np.where(_arrow_nulls(chunks.combine_chunks()), np.datetime64("NaT", kind.unit), moments)
     if (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not chunks.null_count:
-        return chunks.to_numpy()
+        family = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+        return _arrow_values(chunks.combine_chunks(), f"{family}{kind.byte_width}")
     return chunks.to_pylist()
+
+
+def _arrow_values(column: Any, dtype: str) -> Array:
+    # Arrow's own `to_numpy` imports pandas, which takes longer than reading a million ratings.
+    values = np.frombuffer(column.buffers()[1] or b"", dtype, column.offset + len(column))
+    return values[column.offset :]
+
+
+def _arrow_nulls(column: Any) -> Array:
+    if not column.null_count:
+        return np.zeros(len(column), bool)
+    return _arrow_values(column.is_null().cast("uint8"), "bool")
 
 
 def as_list(column: Any) -> list[Any]:
@@ -74,16 +89,21 @@ def ids(column: Column) -> Converted:
     bad = np.zeros(len(column), bool)
     if isinstance(column, np.ndarray) and np.can_cast(column.dtype, np.int64):
         return Converted(Names.of_integers(column), bad, bad)
-    if not isinstance(column, list | np.ndarray):
-        names = _arrow_names(column)
-    elif (listed := Names.of_list(as_list(column))) is not None:
-        names = listed
-    else:
+    names = spelled_plainly(column)
+    if names is None:
         spelled = [_id_bytes(value) for value in as_list(column)]
         bad = np.array([value is None for value in spelled], bool)
         names = Names.of_bytes([value or b"" for value in spelled])
     lengths = names.lengths
     return Converted(names, (lengths == 0) & ~bad, bad | (lengths > MAX_ID_BYTES))
+
+
+def spelled_plainly(column: Any) -> Names | None:
+    """A plain column of text, 64-bit integers and nulls as names, or None if it holds anything else."""
+    if not isinstance(column, list | np.ndarray):
+        return _arrow_names(column)
+    listed = as_list(column)
+    return Names.of_list(listed) or Names.of_list(["" if value is None else value for value in listed])
 
 
 def _arrow_names(text: Any) -> Names:
@@ -99,7 +119,7 @@ def _id_bytes(value: Any) -> bytes | None:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return b""
     if isinstance(value, Decimal) and value.as_tuple().exponent == 0:
-        value = int(value)
+        return str(value).encode()
     try:
         if isinstance(value, str):
             return value.encode()
@@ -126,27 +146,33 @@ def number(value: Any) -> float:
 
 def ratings(column: Column) -> Converted:
     """Ratings as 32-bit floats. Numbers may be spelled as text."""
-    column = plain(column)
-    missing = np.zeros(len(column), bool)
-    values = _uniform_numbers(column)
-    if values is None:
-        listed = as_list(column)
-        values = np.array([number(value) for value in listed], np.float64)
-        missing = np.array([is_blank(value) for value in listed], bool)
+    values, missing = _numbers(plain(column))
     with np.errstate(over="ignore", invalid="ignore"):
         # Adding zero makes -0.0 the same rating as 0.0.
         values = values.astype(np.float32) + np.float32(0)
     return Converted(values, missing, ~np.isfinite(values) & ~missing)
 
 
-def _uniform_numbers(column: Any) -> Array | None:
+def _numbers(column: Any) -> tuple[Array, Array]:
+    """A plain column's numbers, with NaN for whatever is none, and a mask of its blanks."""
     if isinstance(column, np.ndarray):
-        return column if column.dtype.kind in "iuf" else None
+        values = column if column.dtype.kind in "iuf" else np.full(len(column), np.nan)
+        return values, np.zeros(len(column), bool)
+    if not isinstance(column, list):
+        # Ratings repeat, so each spelling is read once.
+        coded = column.dictionary_encode(null_encoding="encode")
+        values, missing = _numbers(coded.dictionary.to_pylist())
+        rows = _arrow_values(coded.indices, "int32")
+        return values[rows], missing[rows]
+    kinds = set(map(type, column))
     try:
-        if not isinstance(column, list):
-            return None if column.null_count else column.cast("float64").to_numpy()
-        if set(map(type, column)) <= {float, int}:
-            return np.frombuffer(array.array("d", column), np.float64)
+        if kinds <= {float, int}:
+            return np.frombuffer(array.array("d", column), np.float64), np.zeros(len(column), bool)
+        if not kinds <= {float, int, str, NoneType} or (str in kinds and "_" in "".join(map(str, column))):
+            raise ValueError("not all that NumPy would read are numbers")
+        values = np.array(column, np.float64)
     except (ValueError, OverflowError):
-        pass
-    return None
+        values = np.array([number(value) for value in column], np.float64)
+    missing = np.isnan(values)
+    missing[missing] = [is_blank(column[row]) for row in np.flatnonzero(missing).tolist()]
+    return values, missing

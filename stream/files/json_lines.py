@@ -1,0 +1,121 @@
+"""JSON Lines, a JSON array, and dumps of a topic with a record's key and value on each line."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
+
+from sketchcf.times import ReadingClock
+from stream.batches import Decoded, DecoderUnavailable
+from stream.errors import StreamError
+from stream.files.blocks import UNDECODABLE, Block
+from stream.files.headers import match_columns
+from stream.files.settings import FileSettings
+from stream.formats import make_decoder
+from stream.formats.records import Refused, load_json
+from stream.formats.settings import FormatSettings
+
+MAX_ARRAY_CHARACTERS = 256 * 2**20
+_SAMPLE_RECORDS = 1000
+_BATCH_RECORDS = 2**18
+_NULL = msgspec.Raw(b"null")
+
+
+class _Dumped(msgspec.Struct, gc=False):
+    value: msgspec.Raw
+    key: msgspec.Raw = _NULL
+
+
+_parse_dumped = msgspec.json.Decoder(_Dumped).decode
+
+
+def read_json(
+    blocks: Iterator[Block], formats: FormatSettings, files: FileSettings, clock: ReadingClock
+) -> Iterator[Decoded]:
+    first = next(blocks)
+    split = _array_elements if first.text.lstrip().startswith("[") else _lines
+    batches = split(chain([first], blocks))
+    start = next(batches, None)
+    if start is None:
+        return
+    sample = _objects(start[1])
+    is_dump = bool(sample) and {"key", "value"} <= sample[0].keys() and formats.item_field not in sample[0]
+    if is_dump:
+        sample = _objects(_unpacked(start[1][:_SAMPLE_RECORDS])[0])
+        formats = replace(formats, key_format="json")
+    elif formats.user_from_key:
+        raise StreamError("its lines have no keys; name the user's field with --user-field")
+    decoder = make_decoder(_with_usual_names(formats, sample))
+    for numbers, records in chain([start], batches):
+        values, keys = _unpacked(records) if is_dump else (records, None)
+        try:
+            batch = decoder.decode(values, keys, clock.advance(len(values)))
+        except DecoderUnavailable as error:
+            raise StreamError(str(error)) from None
+        rejections = [replace(each, position=numbers[each.position]) for each in batch.rejections]
+        yield replace(batch, rejections=rejections)
+
+
+def _lines(blocks: Iterator[Block]) -> Iterator[tuple[list[int], list[Any]]]:
+    """The lines that are not blank, and their numbers."""
+    for block in blocks:
+        lines = block.text.encode(errors=UNDECODABLE).split(b"\n")
+        numbers = [number for number, line in enumerate(lines, block.line) if line.strip()]
+        yield numbers, list(filter(bytes.strip, lines))
+
+
+def _array_elements(blocks: Iterator[Block]) -> Iterator[tuple[list[int], list[Any]]]:
+    """The elements, numbered from 1. An array cannot be read in parts, hence the limit."""
+    content = bytearray()
+    for block in blocks:
+        content += block.text.encode(errors=UNDECODABLE)
+        if len(content) > MAX_ARRAY_CHARACTERS:
+            raise StreamError("it is a JSON array of over 256 MiB; save it as JSON Lines")
+    try:
+        elements = msgspec.json.decode(content, type=list[msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise StreamError(f"it starts as a JSON array, but is not a valid one: {error}") from None
+    for at in range(0, len(elements), _BATCH_RECORDS):
+        records = list(map(bytes, elements[at : at + _BATCH_RECORDS]))
+        yield list(range(at + 1, at + 1 + len(records))), records
+
+
+def _objects(records: list[Any]) -> list[dict[str, Any]]:
+    sample = []
+    for record in islice(filter(None, records), _SAMPLE_RECORDS):
+        with suppress(Refused):
+            sample.append(load_json(record))
+    return [record for record in sample if isinstance(record, dict)]
+
+
+def _unpacked(lines: list[bytes]) -> tuple[list[Any], list[Any]]:
+    """The values and keys of a dump. A line that is no such pair is left for the decoder to reject."""
+    values: list[Any] = []
+    keys: list[Any] = []
+    for line in lines:
+        try:
+            record = _parse_dumped(line)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            record = _Dumped(msgspec.Raw(line))
+        values.append(None if record.value == _NULL else bytes(record.value))
+        keys.append(bytes(record.key))
+    return values, keys
+
+
+def _with_usual_names(formats: FormatSettings, sample: list[dict[str, Any]]) -> FormatSettings:
+    """Settings that name the fields as the file's first records do."""
+    rows: list[Any] = sample
+    if formats.format == "debezium":
+        changes = [record.get("payload", record) for record in sample]
+        rows = [change.get("after") or change.get("before") for change in changes if isinstance(change, dict)]
+    names = list(dict.fromkeys(name for row in rows if isinstance(row, dict) for name in row))
+    found: dict[str, Any] = {
+        f"{role}_field": names[at].replace(".", "\\.") for role, at in match_columns(names, formats).items()
+    }
+    try:
+        return replace(formats, **found)
+    except ValueError as error:
+        raise StreamError(str(error)) from None

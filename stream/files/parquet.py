@@ -1,0 +1,66 @@
+"""Parquet files, a batch of rows at a time."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from sketchcf.times import ReadingClock
+from stream.batches import Decoded
+from stream.errors import StreamError
+from stream.files.headers import require_columns
+from stream.files.settings import FileSettings
+from stream.files.tables import Table
+from stream.formats.settings import FormatSettings
+
+BATCH_ROWS = 2**20
+
+
+def read_parquet(
+    content: IO[bytes], formats: FormatSettings, files: FileSettings, clock: ReadingClock
+) -> Iterator[tuple[Decoded, float]]:
+    """Batches, each with the share of the file that is done. Rows are numbered from 1."""
+    if formats.format == "debezium":
+        raise StreamError("it is Parquet, but --format debezium reads JSON Lines")
+    try:
+        file = pyarrow.parquet.ParquetFile(content, buffer_size=2**20, pre_buffer=False)
+        paths = [path for field in file.schema_arrow for path in _leaves(field)]
+        dotted = [".".join(path) for path in paths]
+        found = require_columns(dotted, formats)
+        names = {role: dotted[at] for role, at in found.items()}
+        table, done = Table(names, formats, files, clock), 0
+        for batch in file.iter_batches(BATCH_ROWS, columns=list(names.values()), use_threads=False):
+            cells = {role: _column(batch, paths[at], role) for role, at in found.items()}
+            rows = np.arange(done + 1, done + 1 + batch.num_rows)
+            done += batch.num_rows
+            yield table.decode(cells, rows), done / max(file.metadata.num_rows, 1)
+    except (pa.ArrowException, UnicodeDecodeError) as error:
+        raise StreamError(f"its Parquet data is damaged or cut short ({error})") from None
+
+
+def _leaves(field: Any) -> list[tuple[str, ...]]:
+    if not pa.types.is_struct(field.type):
+        return [(field.name,)]
+    return [(field.name, *path) for child in field.type for path in _leaves(child)]
+
+
+def _column(batch: Any, path: tuple[str, ...], role: str) -> Any:
+    column = batch[path[0]]
+    for step in path[1:]:
+        column = column.flatten()[column.type.get_field_index(step)]
+    if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
+        return column.cast(pa.large_string())  # older writers do not mark text as such
+    if role in ("user", "item") and pa.types.is_float64(column.type):
+        return _whole_numbers(column)
+    column.validate(full=True)  # Arrow does not check that text is UTF-8 as it reads
+    return column
+
+
+def _whole_numbers(column: Any) -> list[Any]:
+    """pandas makes floats of integer IDs as soon as one is missing. Those that kept their digits count."""
+    return [
+        int(value) if value is not None and value.is_integer() and abs(value) < 2**53 else value
+        for value in column.to_pylist()
+    ]
