@@ -1,0 +1,25 @@
+"""User similarity from min-hash sketches of ratings. Start with `Model`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sketchcf.model import Model
+    from sketchcf.results import Neighbor, UnknownUserError
+    from sketchcf.settings import LinearFunctions, SearchSettings, SketchSettings
+
+__all__ = ["LinearFunctions", "Model", "Neighbor", "SearchSettings", "SketchSettings", "UnknownUserError"]
+
+_MODULES = "settings", "results", "model"
+
+
+def __getattr__(name: str) -> Any:
+    """Import at first use: the command line reads the settings without waiting for Numba."""
+    for module in _MODULES if name in __all__ else ():
+        if hasattr(loaded := importlib.import_module(f"sketchcf.{module}"), name):
+            return getattr(loaded, name)
+    raise AttributeError(f"module 'sketchcf' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

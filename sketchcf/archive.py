@@ -1,0 +1,54 @@
+"""The file of a saved `Model`: one MessagePack document. docs/formats.md has the layout."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sketchcf.settings import SketchSettings
+from sketchcf.sketch.hashing import differences, fingerprint
+from sketchcf.sketch.records import FormatError, NewerFormatError
+
+VERSION = 1
+
+
+class _Version(msgspec.Struct):
+    sketchcf_model: int
+
+
+class _Archive(_Version):
+    settings: dict[str, Any]
+    fingerprint: dict[str, Any]
+    records: list[tuple[bytes, bytes]]
+
+
+def write(path: str | os.PathLike[str], settings: SketchSettings, records: dict[bytes, bytes]) -> None:
+    public = {name: value for name, value in vars(settings).items() if name != "hash_key"}
+    document = _Archive(VERSION, public, fingerprint(settings), list(records.items()))
+    # Written beside the target and then renamed, so that a failure leaves an older file whole.
+    partial = Path(f"{os.fspath(path)}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(msgspec.msgpack.encode(document, enc_hook=lambda number: number.item()))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str], hash_key: str) -> tuple[SketchSettings, list[tuple[bytes, bytes]]]:
+    content = Path(path).read_bytes()
+    try:
+        version = msgspec.msgpack.decode(content, type=_Version).sketchcf_model
+        if version > VERSION:
+            raise NewerFormatError(os.fspath(path), version, VERSION)
+        document = msgspec.msgpack.decode(content, type=_Archive)
+        settings = msgspec.convert({**document.settings, "hash_key": hash_key}, SketchSettings)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise FormatError(f"{os.fspath(path)} is not a saved sketchcf model: {error}") from None
+    if different := differences(document.fingerprint, settings):
+        raise ValueError(f"{os.fspath(path)} was saved with other settings: {different}")
+    return settings, document.records

@@ -1,0 +1,1 @@
+"""Finding the users who overlap most with a given one."""

@@ -1,0 +1,74 @@
+"""The one interface to every index."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from sketchcf.compiled import Array
+from sketchcf.derived import Derived
+from sketchcf.estimates import NOBODY
+from sketchcf.index import best
+from sketchcf.index.best import CANDIDATE, Queries
+from sketchcf.profiles import Profiles, ProfileTable
+from sketchcf.sketch.hashing import NO_ITEM, Items
+from sketchcf.threads import spread
+
+# Queries searched together. More share the cost of fetching the index from memory.
+_BATCH = 1024
+
+
+class Found(NamedTuple):
+    """A row for each query, best first. NOBODY, with the score zero, fills a short row."""
+
+    users: Array
+    scores: Array
+
+
+class Index(Derived):
+    """Finds the top users by estimated Jaccard. Ties go to listed users, then by a hash of the ID."""
+
+    def __init__(self, table: ProfileTable, items: Items) -> None:
+        self._table = table
+        self._items = items
+
+    @abstractmethod
+    def _offer_candidates(self, queries: Queries) -> None:
+        """Pass to `best.consider` every user who may earn a place. Several threads call this at once."""
+
+    def search(
+        self,
+        profiles: Profiles,
+        rows: Array,
+        n: int,
+        *,
+        selves: Array | None = None,
+        required: Array | None = None,
+        listed: Array | None = None,
+        threads: int = 1,
+    ) -> Found:
+        """The n best for each of `rows`. See `Queries` for the other arrays."""
+        count = len(rows)
+        found = Found(np.empty((count, n), np.int64), np.empty((count, n)))
+        columns = (
+            rows,
+            np.full(count, NOBODY) if selves is None else selves,
+            np.full(count, NO_ITEM) if required is None else required,
+            np.empty((count, 0), np.int32) if listed is None else listed,
+        )
+        # Users of like size search the same part of an index. The largest take longest, so they go first.
+        order = np.argsort(-profiles.heads["size"][rows])
+
+        def search_some(some: slice) -> None:
+            chosen = order[some]
+            heaps, stamps = np.zeros((len(chosen), n), CANDIDATE), np.zeros(self._items.size, np.uint16)
+            queries = Queries(profiles, *(column[chosen] for column in columns), heaps, stamps)
+            if listed is not None:
+                best.start_from_listed(queries, self._table.profiles)
+            self._offer_candidates(queries)
+            users, scores = np.empty(heaps.shape, np.int64), np.empty(heaps.shape)
+            best.drain(heaps, users, scores)
+            found.users[chosen], found.scores[chosen] = users, scores
+
+        spread(search_some, count, threads, _BATCH)
+        return found

@@ -1,0 +1,106 @@
+"""Each query's best candidates so far, and the exact score that earns a place among them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.estimates import NOBODY
+from sketchcf.overlap import jaccard
+from sketchcf.profiles import Profiles, items_of
+from sketchcf.sketch.hashing import NO_ITEM
+
+CANDIDATE = np.dtype([("score", "f8"), ("priority", "u4"), ("user", "i4")], align=True)
+# Above any user's own priority, so that a listed neighbor keeps its place in a tie.
+_LISTED = 2**32 - 1
+
+
+class Queries(NamedTuple):
+    """A batch of searches, with a row in each array for each of them."""
+
+    profiles: Profiles
+    rows: Array  # whose neighbors to find, as rows of `profiles`
+    selves: Array  # the user to leave out, or NOBODY
+    required: Array  # an item that neighbors must hold, or NO_ITEM
+    listed: Array  # present neighbors, which NOBODY may end
+    best: Array  # a heap with the worst first; a free place has the score zero
+    stamps: Array  # for each item, one more than a query that holds it
+
+
+@inlined
+def beats(score: float, priority: Any, candidate: Any) -> bool:
+    return (score > candidate.score) | ((score == candidate.score) & (priority > candidate.priority))
+
+
+@kernel
+def _replace_worst(heap: Array, score: float, priority: int, user: int) -> None:
+    place, child = 0, 1
+    while child < len(heap):
+        if child + 1 < len(heap):
+            child += beats(heap[child].score, heap[child].priority, heap[child + 1])
+        if not beats(score, priority, heap[child]):
+            break
+        heap[place] = heap[child]
+        place, child = child, 2 * child + 1
+    heap[place].score, heap[place].priority, heap[place].user = score, priority, user
+
+
+@inlined
+def stamp(queries: Queries, query: int) -> None:
+    """Make ready to score candidates for this query, until another one is stamped."""
+    for item in items_of(queries.profiles, queries.rows[query]):
+        queries.stamps[item] = query + 1
+
+
+@inlined
+def _score(queries: Queries, query: int, profiles: Profiles, user: int) -> float:
+    items, shared = items_of(profiles, user), 0
+    if queries.required[query] != NO_ITEM:
+        required, held = np.uint32(queries.required[query]), False
+        for i in range(len(items)):
+            held |= items[i] == required
+        if not held:
+            return 0.0
+    own = np.uint16(query + 1)
+    for i in range(len(items)):
+        shared += queries.stamps[items[i]] == own
+    return jaccard(queries.profiles, queries.rows[query], profiles, user, shared)
+
+
+@inlined
+def consider(queries: Queries, query: int, profiles: Profiles, user: int) -> None:
+    """Give a user a place if they earn it. Call it at most once for a user, with the query stamped."""
+    listed, known = queries.listed[query], user == queries.selves[query]
+    for i in range(len(listed)):
+        known |= listed[i] == user
+    if not known:
+        score, priority = _score(queries, query, profiles, user), np.int64(profiles.heads[user].priority)
+        if score > 0 and beats(score, priority, queries.best[query, 0]):
+            _replace_worst(queries.best[query], score, priority, np.int64(user))
+
+
+@kernel
+def start_from_listed(queries: Queries, profiles: Profiles) -> None:
+    """Rescore the present neighbors. They set a floor that spares most of the search."""
+    for query in range(len(queries.rows)):
+        stamp(queries, query)
+        for place in range(queries.listed.shape[1]):
+            user = np.int64(queries.listed[query, place])
+            if user == NOBODY:
+                break
+            score = _score(queries, query, profiles, user)
+            if score > 0 and beats(score, _LISTED - place, queries.best[query, 0]):
+                _replace_worst(queries.best[query], score, _LISTED - place, user)
+
+
+@kernel
+def drain(best: Array, users: Array, scores: Array) -> None:
+    """Empty the heaps into rows of users and scores, best first."""
+    for query in range(len(best)):
+        heap = best[query]
+        for last in range(len(heap) - 1, -1, -1):
+            users[query, last] = heap[0].user if heap[0].score > 0 else NOBODY
+            scores[query, last] = heap[0].score
+            if last:
+                moved = heap[last]
+                _replace_worst(heap[:last], moved.score, np.int64(moved.priority), np.int64(moved.user))

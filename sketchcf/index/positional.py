@@ -1,0 +1,39 @@
+"""The exact search under k-hash: compare the query's signature with everyone's."""
+
+from sketchcf.compiled import Array, kernel
+from sketchcf.index import best
+from sketchcf.index.base import Index
+from sketchcf.index.best import Queries
+from sketchcf.overlap import collision_share
+from sketchcf.profiles import Profiles, ProfileTable, signature_of
+from sketchcf.sketch.hashing import Items
+
+# Signatures compared with every query before the next ones, so that they stay in the cache.
+_BLOCK = 256
+
+
+class PositionalIndex(Index):
+    def __init__(self, table: ProfileTable, items: Items, members: Array) -> None:
+        super().__init__(table, items)
+        self._members = members
+
+    @property
+    def nbytes(self) -> int:
+        return self._members.nbytes
+
+    def _offer_candidates(self, queries: Queries) -> None:
+        _scan(self._members, self._table.profiles, queries)
+
+
+@kernel
+def _scan(members: Array, profiles: Profiles, queries: Queries) -> None:
+    for first in range(0, len(members), _BLOCK):
+        for query in range(len(queries.rows)):
+            if not queries.profiles.heads[queries.rows[query]].count:
+                continue
+            best.stamp(queries, query)
+            signature = signature_of(queries.profiles, queries.rows[query])
+            for user in members[first : first + _BLOCK]:
+                score = collision_share(signature, signature_of(profiles, user))
+                if score > 0 and best.beats(score, profiles.heads[user].priority, queries.best[query, 0]):
+                    best.consider(queries, query, profiles, user)

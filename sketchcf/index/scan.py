@@ -1,0 +1,177 @@
+"""The exact search under bottom-k.
+
+Adding up a query's rows in a tile bounds its overlap with 512 users at once. Only those whose
+bound reaches the floor, the worst score among the best so far, are scored exactly.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sketchcf.arrays import grown, offsets_of
+from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.derived import Maintained
+from sketchcf.index import best, counters, lanes
+from sketchcf.index.base import Index
+from sketchcf.index.best import Queries
+from sketchcf.index.counters import OVERFLOW, PLANES, ROWS_AT_ONCE
+from sketchcf.index.lanes import BITS, WORDS
+from sketchcf.index.tiles import TILE_WORDS, Tiles, assign_rows, clear_users, row_start, set_users
+from sketchcf.overlap import sampled_jaccard
+from sketchcf.profiles import Profiles, ProfileTable, items_of
+from sketchcf.sketch.hashing import NO_ITEM, Items
+
+_UNPLACED = -1
+# Bounds give way by this much, so that rounding never hides a candidate.
+_SLACK = 1 - 1e-9
+
+
+class ScanIndex(Index, Maintained):
+    def __init__(self, table: ProfileTable, items: Items, members: Array) -> None:
+        super().__init__(table, items)
+        heads = table.profiles.heads[members]
+        # Within one size by priority, so that a huge tie is settled in its first tile.
+        members = members[np.lexsort((~heads["priority"], heads["size"]))]
+        # Changes loosen the tiles' limits and newcomers fill unsorted tiles, so both are rationed.
+        self._changes_left = len(members) // 4 + 64
+        self._filled = 0
+        self._slots = np.zeros(0, np.int32)
+        tiles = math.ceil((len(members) + self._changes_left) / BITS)
+        self._tiles = Tiles.with_room(tiles, assign_rows(table.profiles, members, items.size))
+        self._tile_sizes = table.profiles.heads["size"][members[BITS::BITS]]
+        self._place(members)
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * TILE_WORDS * math.ceil(self._filled / BITS) + self._tiles.slots.nbytes + self._slots.nbytes
+
+    def prefers_rebuild(self, changes: int) -> bool:
+        return changes > self._changes_left
+
+    def remove(self, users: Array) -> None:
+        present = users[self._table.profiles.heads["count"][users] > 0]
+        clear_users(self._tiles, self._table.profiles, present, self._slots[present])
+
+    def add(self, users: Array) -> None:
+        self._changes_left -= len(users)
+        self._place(users[self._table.profiles.heads["count"][users] > 0])
+
+    def _place(self, users: Array) -> None:
+        self._slots = grown(self._slots, len(self._table.profiles.heads), _UNPLACED)
+        newcomers = users[self._slots[users] == _UNPLACED]
+        self._slots[newcomers] = np.arange(self._filled, self._filled + len(newcomers))
+        self._filled += len(newcomers)
+        set_users(self._tiles, self._table.profiles, users, self._slots[users])
+
+    def _offer_candidates(self, queries: Queries) -> None:
+        if not self._filled:
+            return
+        heads = queries.profiles.heads[queries.rows]
+        offsets = offsets_of(-(-heads["count"].astype(np.int64) // ROWS_AT_ONCE) * ROWS_AT_ONCE)
+        rows = np.zeros(offsets[-1], np.uint16)  # padded with the empty row
+        _look_up_rows(self._tiles, queries, offsets, rows)
+        # Users of the query's own size score highest, so starting there raises the floor soonest.
+        homes = np.searchsorted(self._tile_sizes, heads["size"])
+        order = np.argsort(abs(np.arange(math.ceil(self._filled / BITS)) - homes[len(homes) // 2]))
+        planes = np.empty((PLANES + 2) * WORDS, np.int64)
+        _scan(self._tiles, self._table.profiles, queries, offsets, rows, homes, order, planes)
+
+
+@kernel
+def _look_up_rows(tiles: Tiles, queries: Queries, offsets: Array, rows: Array) -> None:
+    for query in range(len(queries.rows)):
+        items = items_of(queries.profiles, queries.rows[query])
+        for i in range(len(items)):
+            rows[offsets[query] + i] = row_start(tiles, items[i])
+
+
+@inlined
+def _shared_needed(head: Any, limits: Any, floor: Any) -> int:
+    """No user of the tile can beat the floor with fewer shared items than this."""
+    score = floor.score * _SLACK
+    if limits.largest < score * head.size or head.size < score * limits.smallest:
+        return np.int64(head.count) + 1
+    # Jaccard >= f takes an overlap of f/(1 + f) of both sizes, which shows scaled by the lower theta.
+    scaled_sizes = min(head.theta * (head.size + limits.smallest), limits.theta * head.size + limits.count)
+    needed = max(1, np.int64(np.ceil(score / (1 + score) * scaled_sizes)))
+    if head.theta == 1 and limits.theta == 1 and limits.priority <= floor.priority:
+        needed += needed / (head.size + limits.smallest - needed) <= floor.score
+    return needed
+
+
+@inlined
+def _highest_count(planes: Array, allowed: Any, wanted: int) -> int:
+    """The highest count that `wanted` counters reach, or zero."""
+    count, mask = 0, planes[(PLANES + 1) * WORDS :]
+    for plane in range(PLANES - 1, -1, -1):
+        lanes.store(mask, 0, counters.at_least(planes, count | 1 << plane) & allowed)
+        reached = 0
+        for word in range(WORDS):
+            reached += lanes.bit_count(mask[word])
+        count |= (reached >= wanted) << plane
+    return count
+
+
+@kernel
+def _score_survivors(
+    slots: Array, profiles: Profiles, queries: Queries, query: int, planes: Array, words: int
+) -> None:
+    head, floor, stamped = queries.profiles.heads[queries.rows[query]], queries.best[query, 0], False
+    while words:
+        word = lanes.lowest_bit(words)
+        words &= words - 1
+        bits = planes[(PLANES + 1) * WORDS + word]
+        while bits:
+            bit = lanes.lowest_bit(bits)
+            bits &= bits - 1
+            slot, count = slots[64 * word + bit], counters.counter(planes, word, bit)
+            count = count if count < OVERFLOW else head.count
+            bound = sampled_jaccard(count, head.size, head.theta, slot.size, slot.theta)
+            if best.beats(bound, slot.priority, floor):
+                if not stamped:
+                    best.stamp(queries, query)
+                    stamped = True
+                best.consider(queries, query, profiles, slot.user)
+
+
+@kernel
+def _scan(
+    tiles: Tiles,
+    profiles: Profiles,
+    queries: Queries,
+    offsets: Array,
+    rows: Array,
+    homes: Array,
+    order: Array,
+    planes: Array,
+) -> None:
+    # Tiles outside and queries inside, so that a tile stays in the cache.
+    for step in range(-1, len(order)):
+        for query in range(len(homes)):
+            tile = homes[query] if step < 0 else order[step]
+            if step >= 0 and tile == homes[query]:
+                continue
+            head, floor = queries.profiles.heads[queries.rows[query]], queries.best[query, 0]
+            needed = _shared_needed(head, tiles.limits[tile], floor)
+            if needed > head.count:
+                continue
+            bitmaps = tiles.bitmaps[tile * TILE_WORDS :]
+            counters.count_rows(bitmaps, rows[offsets[query] : offsets[query + 1]], planes)
+            allowed = lanes.repeated(-1)
+            if queries.required[query] != NO_ITEM:
+                allowed = lanes.load(bitmaps, row_start(tiles, queries.required[query]))
+            # Without a floor everyone would survive, so the highest counts go first and set one.
+            wanted = needed
+            if floor.score == 0:
+                wanted = max(1, _highest_count(planes, allowed, queries.best.shape[1] + 1))
+            while True:
+                survivors = counters.at_least(planes, wanted) & allowed
+                words = lanes.filled_words(survivors)
+                if words:
+                    lanes.store(planes, (PLANES + 1) * WORDS, survivors)
+                    _score_survivors(tiles.slots[tile * BITS :], profiles, queries, query, planes, words)
+                if wanted <= needed:
+                    break
+                allowed = allowed ^ survivors
+                wanted = needed = _shared_needed(head, tiles.limits[tile], floor)

@@ -1,0 +1,80 @@
+"""The layout of the bit-sliced index.
+
+Users of like size share a tile. A tile holds one bitmap over its users for each row of items.
+Popular items have a row each, and the rest share rows.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.estimates import NOBODY
+from sketchcf.index.lanes import BITS, WORDS
+from sketchcf.profiles import Profiles, count_raters, items_of
+
+ROWS = 3072
+EMPTY_ROW = 0  # never set: it pads queries, and stands for items that nobody holds
+_OWN_ROWS = 1536
+TILE_WORDS = ROWS * WORDS
+
+SLOT = np.dtype([("size", "f8"), ("theta", "f8"), ("priority", "u4"), ("user", "i4")], align=True)
+# What is true of everyone in a tile. The limits only widen, until the index is built again.
+LIMITS = np.dtype(
+    [("smallest", "f8"), ("largest", "f8"), ("theta", "f8"), ("count", "i4"), ("priority", "u4")], align=True
+)
+
+
+class Tiles(NamedTuple):
+    bitmaps: Array
+    limits: Array
+    slots: Array
+    item_rows: Array  # for the items known at the build
+
+    @classmethod
+    def with_room(cls, tiles: int, item_rows: Array) -> Self:
+        words = np.zeros(tiles * TILE_WORDS + WORDS, np.int64)
+        bitmaps = words[-words.ctypes.data % 64 // 8 :]  # each bitmap in one cache line
+        limits, slots = np.zeros(tiles, LIMITS), np.zeros(tiles * BITS, SLOT)
+        limits["smallest"], limits["theta"], limits["count"] = np.inf, 1, np.iinfo(np.int32).max
+        slots["user"] = NOBODY
+        return cls(bitmaps, limits, slots, item_rows)
+
+
+def assign_rows(profiles: Profiles, users: Array, items: int) -> Array:
+    raters = np.zeros(items, np.int64)
+    count_raters(profiles, users, raters)
+    ranks = np.empty(items, np.int64)
+    ranks[np.argsort(-raters)] = np.arange(items)
+    # Dealing the rest out by popularity loads the shared rows evenly.
+    shared = _OWN_ROWS + (ranks - _OWN_ROWS) % (ROWS - 1 - _OWN_ROWS)
+    return (1 + np.where(ranks < _OWN_ROWS, ranks, shared)).astype(np.uint16)
+
+
+@inlined
+def row_start(tiles: Tiles, item: int) -> int:
+    """Where an item's bitmap starts within a tile."""
+    if item < len(tiles.item_rows):
+        return np.int64(tiles.item_rows[item]) * WORDS
+    return (1 + _OWN_ROWS + item % (ROWS - 1 - _OWN_ROWS)) * WORDS
+
+
+@kernel
+def clear_users(tiles: Tiles, profiles: Profiles, users: Array, slots: Array) -> None:
+    for i in range(len(users)):
+        first = slots[i] // BITS * TILE_WORDS + slots[i] % BITS // 64
+        for item in items_of(profiles, users[i]):
+            tiles.bitmaps[first + row_start(tiles, item)] &= ~(1 << slots[i] % 64)
+
+
+@kernel
+def set_users(tiles: Tiles, profiles: Profiles, users: Array, slots: Array) -> None:
+    for i in range(len(users)):
+        head, slot, limits = profiles.heads[users[i]], tiles.slots[slots[i]], tiles.limits[slots[i] // BITS]
+        slot.size, slot.theta, slot.priority, slot.user = head.size, head.theta, head.priority, users[i]
+        limits.smallest, limits.largest = min(limits.smallest, head.size), max(limits.largest, head.size)
+        limits.theta, limits.count = min(limits.theta, head.theta), min(limits.count, head.count)
+        limits.priority = max(limits.priority, head.priority)
+        first = slots[i] // BITS * TILE_WORDS + slots[i] % BITS // 64
+        for item in items_of(profiles, users[i]):
+            tiles.bitmaps[first + row_start(tiles, item)] |= 1 << slots[i] % 64

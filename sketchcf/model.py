@@ -1,0 +1,123 @@
+"""Sketches in memory, for use as a library."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from sketchcf import archive, columns, events
+from sketchcf.columns import Column
+from sketchcf.events import Events
+from sketchcf.population import Population
+from sketchcf.queries import Queries
+from sketchcf.reasons import Reason
+from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.sketch.sketcher import SLICE, Change
+from sketchcf.times import NEVER, ReadingClock
+
+# A batch rewrites every sketch that it touches, so events wait until a query or until there
+# are this many, or 32 for each user if that is more.
+_WAITING_EVENTS = 1_000_000
+
+
+class Model(Queries):
+    """Each user's k running minimum hashes with their ratings, and the answers that they give.
+
+    Takes the fields of `SketchSettings` and `SearchSettings` as keywords. IDs are strings or
+    integers, and 42 is "42". Columns are lists, arrays, or pandas, Polars or Arrow columns.
+    """
+
+    def __init__(self, k: int = SketchSettings.k, **settings: Any) -> None:
+        searching = {field.name for field in dataclasses.fields(SearchSettings)} & settings.keys()
+        search = SearchSettings(**{name: settings.pop(name) for name in searching})
+        self._records: dict[bytes, bytes] = {}
+        records = self._records
+        super().__init__(
+            Population(SketchSettings(k, **settings), search), lambda keys: [*map(records.get, keys)]
+        )
+        self._clock = ReadingClock()
+        self._horizon = NEVER
+        self._waiting: list[Events] = []
+        self._waiting_count = 0
+
+    def update(self, users: Column, items: Column, ratings: Column, timestamps: Column | None = None) -> None:
+        """Rate items. For one user and item the newest timestamp wins, and on a tie the later row.
+
+        Raises ValueError for a bad row, and then applies none.
+        """
+        self._accept(events.RATE, users, items, ratings, timestamps)
+
+    def unrate(self, users: Column, items: Column, timestamps: Column | None = None) -> None:
+        """Take ratings back."""
+        self._accept(events.UNRATE, users, items, None, timestamps)
+
+    def erase(self, users: Column, timestamps: Column | None = None) -> None:
+        """Drop all that is known of these users. Events dated no later than the erase stay ignored."""
+        self._accept(events.ERASE, users, None, None, timestamps)
+        self.flush()
+
+    def flush(self) -> None:
+        """Apply the events that are waiting. Every query does this first."""
+        population = self._population
+        with population.lock:
+            if self._waiting:
+                batch = Events.concat(self._waiting)
+                self._store(population.sketcher.apply(batch, self._fetch, self._horizon))
+                self._waiting, self._waiting_count = [], 0
+                population.tidy_items()
+            if population.window:
+                self._horizon = max(self._horizon, population.window.horizon())
+                due = population.window.due(self._horizon, 0, len(self._records))
+                self._store(population.sketcher.expire(due, self._fetch, self._horizon))
+            if population.has_many_departed():
+                population.forget_departed()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the sketches to one file. A secret hash key is not written."""
+        with self._reading() as population:
+            archive.write(path, population.sketch_settings, self._records)
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], hash_key: str = SketchSettings.hash_key, **search: Any
+    ) -> Self:
+        """Read what `save` wrote. Takes the hash key, if one was set, and `SearchSettings` as keywords."""
+        settings, stored = archive.read(path, hash_key)
+        model = cls(**vars(settings), **search)
+        slices = (dict(stored[first : first + SLICE]) for first in range(0, len(stored), SLICE))
+        model._store(model._population.sketcher.read({**some}, model._fetch) for some in slices)
+        return model
+
+    @contextmanager
+    def _reading(self) -> Iterator[Population]:
+        with self._population.lock:
+            self.flush()
+            yield self._population
+
+    def _accept(
+        self, op: int, users: Column, items: Column | None, ratings: Column | None, timestamps: Column | None
+    ) -> None:
+        users = columns.plain(users)
+        with self._population.lock:
+            ops, received = np.full(len(users), op, np.uint8), self._clock.advance(len(users))
+            checked, reasons = events.check(users, items, ratings, timestamps, ops, received=received)
+            if checked.size < len(users):
+                row = int(np.flatnonzero(reasons)[0])
+                raise ValueError(f"row {row}: {Reason(int(reasons[row])).text}; no row was applied")
+            self._waiting.append(checked)
+            # A tiny batch takes as much memory as a few dozen events.
+            self._waiting_count += checked.size + 32
+            if self._waiting_count >= max(_WAITING_EVENTS, 32 * self._population.size):
+                self.flush()
+
+    def _store(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            for key, record in change.records.items():
+                if record is None:
+                    del self._records[key]
+                else:
+                    self._records[key] = record
+            self._population.load(change)

@@ -1,0 +1,254 @@
+"""What queries need of each sketch, packed small: its live items and their ratings, without times."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from sketchcf.arrays import first_at_least, grown, mix, move
+from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.sketch import minima
+from sketchcf.sketch.hashing import Family
+from sketchcf.sketch.minima import Minima
+from sketchcf.sketch.sketches import NONE_DROPPED, Rules, Sketches
+
+HEAD = np.dtype(
+    [
+        ("start", "i8"),  # in words
+        ("theta", "f8"),  # the share of the user's items that the profile holds; 1 if it holds all
+        ("size", "f8"),  # how many items the user has rated, estimated
+        ("priority", "u4"),  # 31 bits from the user's ID, so that every process breaks ties alike
+        ("count", "u2"),  # live entries; zero for a user who is gone
+        ("grades", "u2"),  # distinct ratings
+    ],
+    align=True,
+)
+_BELOW_ONE = float(np.nextafter(1.0, 0.0))
+
+
+class Profiles(NamedTuple):
+    """A user's words are: item numbers by ascending hash; each item's level, which is the place of its
+    rating among the user's distinct ratings; those ratings, ascending; and under k-hash, the signature.
+    """
+
+    heads: Array
+    words: Array
+    halves: Array  # the same memory as uint16
+    floats: Array  # and as float32
+    positions: int  # the signature's length
+
+    @classmethod
+    def over(cls, heads: Array, words: Array, positions: int) -> Self:
+        return cls(heads, words, words.view(np.uint16), words.view(np.float32), positions)
+
+    @classmethod
+    def of(cls, sketches: Sketches, family: Family, rules: Rules) -> Self:
+        users, positions = len(sketches.heads), rules.k * rules.positional
+        words = np.empty(3 * sketches.offsets[-1] + positions * users, np.uint32)
+        profiles = cls.over(np.zeros(users, HEAD), words, positions)
+        scratch = np.empty(rules.most_entries, bool), np.empty(rules.k, np.float32)
+        _build(sketches, family, rules.k, Minima.of_size(positions), *scratch, profiles)
+        return profiles
+
+
+@inlined
+def items_of(profiles: Profiles, user: int) -> Array:
+    head = profiles.heads[user]
+    return profiles.words[head.start : head.start + head.count]
+
+
+@inlined
+def levels_of(profiles: Profiles, user: int) -> Array:
+    head = profiles.heads[user]
+    start = 2 * (head.start + head.count)
+    return profiles.halves[start : start + head.count]
+
+
+@inlined
+def _grades_start(head: Any) -> int:
+    return head.start + head.count + (np.int64(head.count) + 1) // 2
+
+
+@inlined
+def grades_of(profiles: Profiles, user: int) -> Array:
+    """The rating of entry i is `grades_of(...)[levels_of(...)[i]]`."""
+    head = profiles.heads[user]
+    return profiles.floats[_grades_start(head) : _grades_start(head) + head.grades]
+
+
+@inlined
+def signature_of(profiles: Profiles, user: int) -> Array:
+    """For each position, twice its minimum, plus one if the item that holds it was unrated."""
+    start = _grades_start(profiles.heads[user]) + profiles.heads[user].grades
+    return profiles.words[start : start + profiles.positions]
+
+
+@inlined
+def _length(head: Any, positions: int) -> int:
+    return (_grades_start(head) - head.start + head.grades + positions) * (head.count > 0)
+
+
+@inlined
+def _priority(name: Array) -> Any:
+    bits = np.uint64(len(name))
+    for byte in name:
+        bits = mix(bits + np.uint64(byte) + np.uint64(1))
+    return bits >> np.uint64(33)
+
+
+@kernel
+def _size_from_minima(found: Minima, prime: Any, entries: Array) -> float:
+    """The smallest of n uniform values is about 1/n. Positions held by unrated items are discounted."""
+    total, live = 0.0, 0
+    for position in range(len(found.keys)):
+        total -= np.log1p(-((found.keys[position] >> np.uint64(32)) + 0.5) / (prime + 1.0))
+        live += not np.isnan(entries[found.holders[position]].rating)
+    return max(len(found.keys) - 1, 1) / total * live / len(found.keys)
+
+
+@kernel
+def _build(
+    sketches: Sketches,
+    family: Family,
+    k: int,
+    found: Minima,
+    sampled: Array,
+    distinct: Array,
+    profiles: Profiles,
+) -> None:
+    start = 0
+    for user in range(len(sketches.heads)):
+        entries, head = (
+            sketches.entries[sketches.offsets[user] : sketches.offsets[user + 1]],
+            profiles.heads[user],
+        )
+        # A sketch in a window holds spare entries, which take no part until older ones expire.
+        for i in range(len(entries)):
+            sampled[i] = i < k and not profiles.positions
+        if profiles.positions and len(entries):
+            minima.find(found, family, entries)
+            for holder in found.holders:
+                sampled[holder] = True
+
+        count, grades = 0, 0
+        for i in range(len(entries)):
+            rating = entries[i].rating
+            sampled[i] &= not np.isnan(rating)
+            if sampled[i]:
+                profiles.words[start + count] = entries[i].item
+                count += 1
+                place = first_at_least(distinct[:grades], rating)
+                if place == grades or distinct[place] != rating:
+                    move(distinct, place + 1, distinct, place, grades - place)
+                    distinct[place] = rating
+                    grades += 1
+        if not count:
+            continue
+        head.start, head.count, head.grades = start, count, grades
+        head.priority = _priority(
+            sketches.users.data[sketches.users.offsets[user] : sketches.users.offsets[user + 1]]
+        )
+        profiles.words[_grades_start(head) - 1] = 0  # the padding after an odd count of levels
+        move(profiles.floats, _grades_start(head), distinct, 0, grades)
+        levels, count = levels_of(profiles, user), 0
+        for i in range(len(entries)):
+            if sampled[i]:
+                levels[count] = first_at_least(distinct[:grades], entries[i].rating)
+                count += 1
+
+        if profiles.positions:
+            signature = signature_of(profiles, user)
+            for position in range(len(signature)):
+                unrated = np.isnan(entries[found.holders[position]].rating)
+                signature[position] = 2 * np.int64(found.keys[position] >> np.uint64(32)) + unrated
+            head.size = max(count, _size_from_minima(found, family.prime, entries))
+            head.theta = min(count / head.size, _BELOW_ONE)
+        else:
+            threshold = entries[k].hash if len(entries) > k else sketches.heads[user].threshold
+            head.theta = 1.0 if threshold == NONE_DROPPED else min(threshold / 2.0**64, _BELOW_ONE)
+            head.size = count / head.theta
+        start += _length(head, profiles.positions)
+
+
+class ProfileTable:
+    """Everyone's profiles, by user number, in one block of memory."""
+
+    def __init__(self, positions: int) -> None:
+        self.profiles = Profiles.over(np.zeros(0, HEAD), np.zeros(0, np.uint32), positions)
+        self._used = 0  # words, with the gaps that moved profiles left
+        self._live = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.profiles.heads.nbytes + 4 * self._used
+
+    def grow(self, users: int) -> None:
+        self.profiles = self.profiles._replace(heads=grown(self.profiles.heads, users))
+
+    def differing(self, users: Array, batch: Profiles) -> Array:
+        """The rows of the batch that would change their user's profile."""
+        differs = np.empty(len(users), bool)
+        _compare(self.profiles, users, batch, differs)
+        return np.flatnonzero(differs)
+
+    def put(self, users: Array, batch: Profiles, rows: Array) -> None:
+        """Give each user the profile in their row of the batch."""
+        incoming = _total_length(batch, rows)
+        if self._used + incoming > len(self.profiles.words) or self._used > 1.15 * self._live + 2**18:
+            self.keep(np.arange(len(self.profiles.heads)), incoming)
+        self._live += incoming - _total_length(self.profiles, users)
+        self._used = _put(self.profiles, self._used, users, batch, rows)
+
+    def keep(self, users: Array, room: int = 0) -> None:
+        """Keep only these users, numbered from 0, and close the gaps."""
+        old = self.profiles
+        # Room that is never written takes no memory.
+        words = np.zeros(2 * (self._live + room), np.uint32)
+        self.profiles = Profiles.over(np.zeros(len(users), HEAD), words, old.positions)
+        self._used = self._live = _put(self.profiles, 0, np.arange(len(users)), old, users)
+
+
+@kernel
+def _total_length(profiles: Profiles, users: Array) -> int:
+    total = 0
+    for user in users:
+        total += _length(profiles.heads[user], profiles.positions)
+    return total
+
+
+@kernel
+def _compare(table: Profiles, users: Array, batch: Profiles, differs: Array) -> None:
+    for row in range(len(users)):
+        old, new = table.heads[users[row]], batch.heads[row]
+        differs[row] = old.count != new.count or old.grades != new.grades or old.theta != new.theta
+        if not differs[row]:
+            for i in range(_length(new, batch.positions)):
+                differs[row] |= table.words[old.start + i] != batch.words[new.start + i]
+
+
+@kernel
+def _put(table: Profiles, used: int, users: Array, batch: Profiles, rows: Array) -> int:
+    for i in range(len(users)):
+        old, new = table.heads[users[i]], batch.heads[rows[i]]
+        start, length = old.start, _length(new, batch.positions)
+        if length > _length(old, table.positions):
+            start, used = used, used + length
+        move(table.words, start, batch.words, new.start, length)
+        move(table.heads, users[i], batch.heads, rows[i], 1)
+        old.start = start
+    return used
+
+
+@kernel
+def count_raters(profiles: Profiles, users: Array, counts: Array) -> None:
+    """Add to each item's count the users whose profile holds it."""
+    for user in users:
+        for item in items_of(profiles, user):
+            counts[item] += 1
+
+
+@kernel
+def renumber_items(profiles: Profiles, numbers: Array) -> None:
+    for user in range(len(profiles.heads)):
+        items = items_of(profiles, user)
+        for i in range(len(items)):
+            items[i] = numbers[items[i]]

@@ -1,0 +1,1 @@
+"""What is kept for each user: hashing, updating, and the stored record."""

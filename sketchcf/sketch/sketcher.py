@@ -1,0 +1,104 @@
+"""From events and stored records to new records. `Model` and the worker both sketch through this."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from sketchcf.arrays import group_by
+from sketchcf.compiled import Array
+from sketchcf.events import Events
+from sketchcf.names import Names
+from sketchcf.profiles import Profiles
+from sketchcf.settings import SketchSettings
+from sketchcf.sketch import records
+from sketchcf.sketch.hashing import Items, keyed_digests
+from sketchcf.sketch.sketches import Rules, Sketches
+from sketchcf.sketch.update import UserEvents, updated
+from sketchcf.times import NEVER
+from sketchcf.vocabulary import Vocabulary
+
+Fetch: TypeAlias = Callable[[list[bytes]], Sequence[bytes | None]]
+
+KEY_BYTES = 16
+# Users worked on at once: few enough for the processor's cache.
+SLICE = 2048
+
+
+class Change(NamedTuple):
+    """Some users' sketches as they now stand. Its item numbers last until the population is tidied."""
+
+    records: dict[bytes, bytes | None]  # by key, only those that changed; None deletes
+    users: Names
+    profiles: Profiles  # a row for each of `users`
+    ages: dict[bytes, tuple[int, int]]  # in a window: each changed record's oldest and newest time
+
+
+class Sketcher:
+    def __init__(self, settings: SketchSettings) -> None:
+        self.rules = Rules.of(settings)
+        self.items = Items(settings)
+        # Held to change, or from another thread to read, the items and all that is numbered by them.
+        self.lock = threading.RLock()
+        # Records are keyed by a digest, so that an erased user's marker does not name them.
+        self.keys_of = keyed_digests(settings, b"user", KEY_BYTES)
+
+    def apply(self, events: Events, fetch: Fetch, horizon: int = NEVER) -> Iterator[Change]:
+        """What the events do to the records that `fetch` finds. No user is in two changes."""
+        users = Vocabulary()
+        order, offsets = group_by(users.add(events.users), users.size)
+        columns = order, self._number(events.items), events.ops, events.ratings, events.times
+        for first in range(0, users.size, SLICE):
+            names = users.names.take(np.arange(first, min(first + SLICE, users.size)))
+            own = UserEvents(offsets[first : first + names.size + 1], *columns)
+            yield self._rewrite(self.keys_of(names.to_bytes()), names, own, fetch, horizon)
+
+    def expire(self, keys: list[bytes], fetch: Fetch, horizon: int) -> Iterator[Change]:
+        """These records without their entries dated at or before the horizon."""
+        none = Events.none()
+        for first in range(0, len(keys), SLICE):
+            some = keys[first : first + SLICE]
+            offsets = np.zeros(len(some) + 1, np.int64)
+            nothing = UserEvents(offsets, offsets[:0], offsets[:0], none.ops, none.ratings, none.times)
+            yield self._rewrite(some, None, nothing, fetch, horizon)
+
+    def read(self, stored: dict[bytes, bytes | None], fetch: Fetch) -> Change:
+        """The change that records made elsewhere stand for. `fetch` finds the ones they replace."""
+        sketches = self.decode(list(stored.values()))
+        users = sketches.users
+        if not users.lengths.all():
+            names = users.to_bytes()
+            nameless = [key for key, name in zip(stored, names, strict=True) if not name]
+            earlier = map(records.user_of, fetch(nameless))
+            users = Names.of_bytes([name or next(earlier) for name in names])
+        return self._change(list(stored), stored, sketches._replace(users=users))
+
+    def decode(self, stored: Sequence[bytes | None]) -> Sketches:
+        return records.decode(stored, self.items, self._number, self.rules)
+
+    def _number(self, names: Names) -> Array:
+        with self.lock:
+            return self.items.add(names)
+
+    def _rewrite(
+        self, keys: list[bytes], users: Names | None, events: UserEvents, fetch: Fetch, horizon: int
+    ) -> Change:
+        before = fetch(keys)
+        old = self.decode(before)
+        new = updated(old, old.users if users is None else users, events, self.items, self.rules, horizon)
+        after: list[bytes | None] = list(records.encode(new, self.items))
+        for row in np.flatnonzero((np.diff(new.offsets) == 0) & (new.heads["mark"] <= horizon)):
+            after[row] = None
+        changed = {key: now for key, was, now in zip(keys, before, after, strict=True) if now != was}
+        return self._change(keys, changed, new)
+
+    def _change(self, keys: list[bytes], changed: dict[bytes, bytes | None], sketches: Sketches) -> Change:
+        ages = {}
+        if self.rules.windowed:
+            oldest, filled = sketches.heads["mark"].copy(), np.diff(sketches.offsets) > 0
+            times = sketches.entries["time"][: sketches.offsets[-1]]
+            oldest[filled] = np.minimum.reduceat(times, sketches.offsets[:-1][filled])
+            spans = zip(oldest.tolist(), sketches.heads["newest"].tolist(), strict=True)
+            ages = {key: span for key, span in zip(keys, spans, strict=True) if changed.get(key)}
+        return Change(changed, sketches.users, Profiles.of(sketches, self.items.family, self.rules), ages)

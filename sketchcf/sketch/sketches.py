@@ -1,0 +1,56 @@
+"""A batch of sketches in memory, under either scheme."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sketchcf.compiled import Array
+from sketchcf.names import Names
+from sketchcf.settings import SketchSettings
+
+NONE_DROPPED = np.uint64(2**64 - 1)
+
+# An entry whose rating is NaN is marked: the item was unrated at that time.
+ENTRY = np.dtype([("hash", "u8"), ("time", "i8"), ("item", "u4"), ("rating", "f4")], align=True)
+HEAD = np.dtype(
+    [
+        ("threshold", "u8"),  # the smallest hash dropped for want of room
+        ("newest", "i8"),  # the newest time applied
+        ("mark", "i8"),  # events up to this time are erased
+    ],
+    align=True,
+)
+
+
+class Sketches(NamedTuple):
+    """Sketch i has `entries[offsets[i] : offsets[i + 1]]`, by ascending hash; its seen filter likewise."""
+
+    users: Names
+    heads: Array
+    offsets: Array
+    entries: Array
+    seen_offsets: Array
+    seen: Array
+
+    @classmethod
+    def with_room(cls, users: Names, entries: int, seen_words: int) -> Self:
+        offsets, seen_offsets = np.zeros((2, users.size + 1), np.int64)
+        heads, seen = np.empty(users.size, HEAD), np.empty(seen_words, np.uint32)
+        return cls(users, heads, offsets, np.empty(entries, ENTRY), seen_offsets, seen)
+
+
+class Rules(NamedTuple):
+    """The settings, for kernels."""
+
+    k: int
+    most_entries: int
+    positional: bool
+    windowed: bool
+    seen_filter: bool
+
+    @classmethod
+    def of(cls, settings: SketchSettings) -> Self:
+        k, windowed = int(settings.k), settings.window is not None
+        # A window needs about k(1 + ln(n/k)) entries. The cap is for IDs chosen against the hash.
+        most = min(16 * k + 64, 16_384) if windowed else k
+        return cls(k, most, settings.scheme == "k-hash", windowed, bool(settings.seen_filter))
