@@ -5,10 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sketchcf.model import Model
-    from sketchcf.results import Neighbor, UnknownUserError
+    from sketchcf.results import Lookalike, Neighbor, Prediction, Recommendation, Similarity, UnknownUserError
     from sketchcf.settings import LinearFunctions, SearchSettings, SketchSettings
 
-__all__ = ["LinearFunctions", "Model", "Neighbor", "SearchSettings", "SketchSettings", "UnknownUserError"]
+__all__ = [
+    "LinearFunctions",
+    "Lookalike",
+    "Model",
+    "Neighbor",
+    "Prediction",
+    "Recommendation",
+    "SearchSettings",
+    "Similarity",
+    "SketchSettings",
+    "UnknownUserError",
+]
 
 _MODULES = "settings", "results", "model"
 

@@ -1,23 +1,44 @@
 """The questions that sketches answer, the same for a `Model`, a state directory and a worker."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
 
 from sketchcf import columns
 from sketchcf.columns import Column
 from sketchcf.compiled import Array
 from sketchcf.estimates import NOBODY
+from sketchcf.intervals import jaccard_interval, kendall_interval
 from sketchcf.listing import as_lists, as_records
+from sketchcf.lookalikes import find_lookalikes
 from sketchcf.names import MAX_ID_BYTES, Names
 from sketchcf.population import Population
-from sketchcf.results import Neighbor, NeighborList, UnknownUserError
+from sketchcf.recommender.predict import predict_pairs
+from sketchcf.recommender.recommend import recommend_items
+from sketchcf.recommender.subjects import Subject
+from sketchcf.results import (
+    MAX_LISTED_ITEMS,
+    MAX_LOOKALIKES,
+    MAX_RECOMMENDATIONS,
+    MAX_SEEDS,
+    Lookalike,
+    Neighbor,
+    NeighborList,
+    Order,
+    Prediction,
+    Recommendation,
+    Similarity,
+    UnknownUserError,
+    Weight,
+)
 from sketchcf.settings import MAX_NEIGHBORS, Ranking, require_choice, require_range
 from sketchcf.sketch.sketcher import Fetch
 
 Id: TypeAlias = str | int
+History: TypeAlias = Mapping[Any, float] | Iterable[tuple[Id, float]]
 
 # Users searched under one hold of the lock, and with one table of results in memory.
 _BATCH = 16_384
@@ -29,6 +50,26 @@ def names_of(ids: Column, what: str) -> Names:
     if missing.any() or bad.any():
         raise ValueError(f"{what} IDs are integers or strings of 1 to {MAX_ID_BYTES:,} bytes")
     return names
+
+
+def _at_most(column: Column, most: int, what: str) -> Column:
+    column = columns.plain(column)
+    if len(column) > most:
+        raise ValueError(f"{what} may hold at most {most:,} IDs, not {len(column):,}")
+    return column
+
+
+def _history_columns(history: History) -> tuple[Names, Array]:
+    pairs = _at_most(
+        history.items() if isinstance(history, Mapping) else history, MAX_LISTED_ITEMS, "history"
+    )
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise ValueError("history must map items to ratings, or be a list of (item, rating) pairs")
+    items = names_of([item for item, _ in pairs], "item")
+    ratings, missing, bad = columns.ratings([rating for _, rating in pairs])
+    for row in np.flatnonzero(missing | bad).tolist():
+        raise ValueError(f"the rating of item {pairs[row][0]!r} in the history is not a finite number")
+    return items, ratings
 
 
 class Queries:
@@ -64,11 +105,19 @@ class Queries:
         with self._reading() as population:
             return population.users.names.take(population.members()).to_text()
 
-    def similarity(self, user: Id, other: Id) -> Neighbor:
+    def similarity(self, user: Id, other: Id) -> Similarity:
         """How alike two users are. Raises KeyError for an unknown one."""
         with self._reading() as population:
-            users = self._known(names_of([user, other], "user"))
-            return self._described(users[:1], population.compare(users[:1], users[None, 1:]))[0][0]
+            users, profiles = self._known(names_of([user, other], "user")), population.profiles
+            found = self._described(users[:1], population.compare(users[:1], users[None, 1:]))[0][0]
+            return Similarity(
+                *msgspec.structs.astuple(found),
+                *profiles.heads["size"][users].tolist(),
+                jaccard_interval(profiles, users, found.jaccard),
+                None
+                if found.kendall is None
+                else kendall_interval(profiles, users, found.kendall, population.items.size),
+            )
 
     def neighbors(self, user: Id, n: int = 20, rank_by: Ranking = "jaccard") -> list[Neighbor]:
         """The n users most like this one, best first. Raises KeyError for an unknown user."""
@@ -86,6 +135,73 @@ class Queries:
         """`neighbors_many` in the form that the worker publishes."""
         searches = self._search(users, n, rank_by)
         return [row for found in searches for row in as_records(*found, self._population.users.names)]
+
+    def predict(self, user: Id, item: Id, weight: Weight = "kendall") -> Prediction:
+        """The rating that the user would give, from the item's raters weighted by rank correlation.
+
+        An unknown user or item gets the baseline, labelled in `fallback`. Raises KeyError only if
+        nobody has rated anything.
+        """
+        return self.predict_many([user], [item], weight)[0]
+
+    def predict_many(self, users: Column, items: Column, weight: Weight = "kendall") -> list[Prediction]:
+        """`predict` for each pair, in order, and much faster than one at a time."""
+        require_choice("weight", weight, Weight)
+        user_names, item_names = names_of(users, "user"), names_of(items, "item")
+        if user_names.size != item_names.size:
+            raise ValueError(
+                f"columns differ in length: {user_names.size:,} users, {item_names.size:,} items"
+            )
+        return predict_pairs(self._reading, user_names, item_names, weight)
+
+    def recommend(
+        self,
+        user: Id | None = None,
+        n: int = 10,
+        *,
+        by: Order = "votes",
+        exclude: Column = (),
+        history: History | None = None,
+    ) -> list[Recommendation]:
+        """Up to n items that the user has not rated, best first.
+
+        `history` gives the ratings of someone who is not stored, in place of `user`. Popular items,
+        labelled in `fallback`, fill the places that neighbors cannot: all of them for an unknown user.
+        """
+        require_range("n", n, 1, MAX_RECOMMENDATIONS)
+        require_choice("by", by, Order)
+        if user is not None and history is not None:
+            raise ValueError("give a user or a history, not both")
+        if not self._population.sketch_settings.seen_filter:
+            raise ValueError(
+                "recommend needs the seen filter, and these sketches were made without it; "
+                "sketch the ratings again with it on"
+            )
+        excluded = names_of(_at_most(exclude, MAX_LISTED_ITEMS, "exclude"), "item")
+        rated = None if history is None else _history_columns(history)
+        name = None if user is None else names_of([user], "user")
+        with self._reading() as population:
+            if rated is not None:
+                subject = Subject.of_history(population, *rated)
+            else:
+                subject = Subject.stored(population, self._fetch, name) if name else Subject()
+            return recommend_items(population, subject, population.items.find(excluded), n, by)
+
+    def lookalikes(self, seeds: Column, n: int = 100, *, skip_unknown: bool = False) -> list[Lookalike]:
+        """The n other users with the highest Jaccard to any seed, best first.
+
+        Raises KeyError for an unknown seed; with `skip_unknown`, only if all are unknown.
+        """
+        require_range("n", n, 1, MAX_LOOKALIKES)
+        names = names_of(_at_most(seeds, MAX_SEEDS, "seeds"), "user")
+        if not names.size:
+            raise ValueError("lookalikes needs at least one seed user")
+        with self._reading() as population:
+            users = population.find(names)
+            if not skip_unknown or (users == NOBODY).all():
+                self._known(names)
+            names = population.users.names.take(np.unique(users[users != NOBODY]))
+        return find_lookalikes(self._reading, names, n)
 
     def _search(self, users: Column, n: int, rank_by: Ranking) -> Iterator[tuple[Array, Array]]:
         """User numbers and their neighbors' estimates, with the lock held while each batch is used."""

@@ -1,0 +1,1 @@
+"""Predicting ratings and recommending items, from the profiles."""

@@ -1,0 +1,199 @@
+"""A predicted rating: the baseline, plus the residuals of the item's nearest raters, weighted by correlation."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sketchcf.arrays import group_by, offsets_of
+from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.correlation import Paired, kendall, spearman
+from sketchcf.estimates import HALF_TRUST, NOBODY, focus, pair_up, unfocus
+from sketchcf.names import Names
+from sketchcf.pacing import Reading, paced
+from sketchcf.population import Population
+from sketchcf.profiles import Profiles, grades_of, items_of, levels_of
+from sketchcf.recommender.catalog import Baseline, Catalog, item_bias, user_bias
+from sketchcf.results import Prediction, UnknownUserError, Weight
+from sketchcf.threads import spread
+from sketchcf.vocabulary import Vocabulary
+
+# Of an item's raters, this many count: those who overlap most with the user.
+RATERS = 200
+# The weight of the baseline's own opinion, that the residual is zero.
+_PRIOR_WEIGHT = 0.1
+# Neighbors held in memory at once by one thread.
+_MOST_NEIGHBORS = 2**18
+_FULL = 2**31  # marks the place of an item that has all its raters
+
+OUTCOME = np.dtype(
+    [("rating", "f8"), ("residuals", "f8"), ("weights", "f8"), ("raters", "i4"), ("support", "i4")],
+    align=True,
+)
+
+
+class _Jobs(NamedTuple):
+    """Job j rates `items[offsets[j] : offsets[j + 1]]` for `rows[j]`, from `neighbors[j]`, nearest first."""
+
+    profiles: Profiles
+    rows: Array
+    neighbors: Array
+    offsets: Array
+    items: Array
+    outcomes: Array  # one for each of `items`
+
+
+class _Scratch(NamedTuple):
+    item_levels: Array
+    places: Array  # for each item of the job, one more than its place in `_Jobs.items`
+    hits: Array
+    paired: Paired
+
+
+def predict_pairs(reading: Reading, users: Names, items: Names, weight: Weight) -> list[Prediction]:
+    """A prediction for each user and the item in the same row."""
+    outcomes, fallbacks = np.empty(users.size, OUTCOME), np.full(users.size, None)
+    order = np.zeros(users.size, np.int64)
+    if users.size > 1:  # a user's pairs share most of their work, so they go together
+        distinct = Vocabulary()
+        order, _ = group_by(distinct.add(users), distinct.size)
+    for some in paced(users.size, least=256, most=2**16):
+        rows = order[some]
+        with reading() as population:
+            if not population.size:
+                raise UnknownUserError(users.to_text()[0])
+            user_numbers, item_numbers = (
+                population.find(users.take(rows)),
+                population.items.find(items.take(rows)),
+            )
+            outcomes[rows] = found = rate(population, user_numbers, item_numbers, weight)
+            raters = population.derived(Catalog).baseline().sums["raters"][item_numbers]
+        fallbacks[rows[found["support"] == 0]] = "no-support"
+        fallbacks[rows[raters == 0]] = "unknown-item"
+        fallbacks[rows[user_numbers == NOBODY]] = "unknown-user"
+    columns = outcomes["rating"].tolist(), outcomes["support"].tolist(), fallbacks.tolist()
+    return list(map(Prediction, users.to_text(), items.to_text(), *columns))
+
+
+def rate(
+    population: Population, rows: Array, items: Array, weight: Weight, outsiders: Profiles | None = None
+) -> Array:
+    """An OUTCOME for each user, who may be NOBODY, and item. Equal users should be adjacent.
+
+    With `outsiders`, the users are rows of those profiles.
+    """
+    profiles, baseline = outsiders or population.profiles, population.derived(Catalog).baseline()
+    outcomes = np.zeros(len(rows), OUTCOME)
+    _start_from_baseline(baseline, profiles, rows, items, outcomes)
+    open_pairs = np.flatnonzero((rows != NOBODY) & (baseline.sums["raters"][items] > 0))
+    index, k = population.index, population.sketch_settings.k
+
+    def consult(pairs: Array, counts: Array, depth: int, one_item: bool) -> None:
+        """Make a job of each run of `counts` pairs."""
+        offsets = offsets_of(counts)
+
+        def consult_some(some: slice) -> None:
+            own, firsts = pairs[offsets[some.start] : offsets[some.stop]], pairs[offsets[some]]
+            selves, required = None if outsiders else rows[firsts], items[firsts] if one_item else None
+            found = index.search(profiles, rows[firsts], depth, selves=selves, required=required)
+            jobs = _Jobs(
+                profiles, rows[firsts], found.users, offsets_of(counts[some]), items[own], outcomes[own]
+            )
+            by_item = (np.zeros(population.items.size, kind) for kind in (np.uint16, np.uint32))
+            scratch = _Scratch(*by_item, np.empty(k + 1, np.uint32), Paired.of_size(k))
+            _consult(jobs, population.profiles, baseline, weight == "spearman", scratch)
+            outcomes[own] = jobs.outcomes
+
+        spread(consult_some, len(counts), population.threads, max(1, _MOST_NEIGHBORS // depth))
+
+    # Ranking everyone once, or searching the raters of each item, gives the same answer. Take the cheaper.
+    counts = _run_lengths(rows[open_pairs])
+    many = (counts > 1) & (counts * RATERS >= population.size)
+    together = np.repeat(many, counts)
+    if many.any():
+        consult(open_pairs[together], counts[many], population.size, one_item=False)
+    if not many.all():
+        single = open_pairs[~together]
+        consult(single, np.ones(len(single), np.int64), RATERS, one_item=True)
+    return outcomes
+
+
+def baseline_ratings(population: Population, users: Array, items: Array) -> Array:
+    """What `rate` gives without any rater's help."""
+    baseline, outcomes = population.derived(Catalog).baseline(), np.zeros(len(users), OUTCOME)
+    _start_from_baseline(baseline, population.profiles, users, items, outcomes)
+    return outcomes["rating"]
+
+
+def _run_lengths(values: Array) -> Array:
+    edges = np.ones(len(values) + 1, bool)
+    edges[1:-1] = values[1:] != values[:-1]
+    return np.diff(np.flatnonzero(edges))
+
+
+@inlined
+def _within_range(baseline: Baseline, rating: float) -> float:
+    return max(baseline.lowest, min(baseline.highest, rating))
+
+
+@kernel
+def _start_from_baseline(
+    baseline: Baseline, profiles: Profiles, rows: Array, items: Array, outcomes: Array
+) -> None:
+    bias = 0.0
+    for i in range(len(rows)):
+        if not i or rows[i] != rows[i - 1]:
+            bias = 0.0 if rows[i] == NOBODY else user_bias(baseline, profiles, rows[i])
+        outcomes[i].rating = _within_range(baseline, baseline.mean + bias + item_bias(baseline, items[i]))
+
+
+@inlined
+def _weight(scratch: _Scratch, grades: int, others: Profiles, other: int, by_spearman: bool) -> float:
+    """The weight of a rater for the focused user, who has this many grades."""
+    shared = pair_up(scratch.item_levels, others, other, scratch.paired)
+    other_grades = np.int64(others.heads[other].grades)
+    correlation = kendall(scratch.paired, shared, grades, other_grades)
+    if by_spearman:
+        correlation = spearman(scratch.paired, shared, grades, other_grades)
+    return (correlation * shared / (shared + HALF_TRUST)) ** 2 if correlation > 0 else 0.0
+
+
+@kernel
+def _consult(jobs: _Jobs, others: Profiles, baseline: Baseline, by_spearman: bool, scratch: _Scratch) -> None:
+    places, hits = scratch.places, scratch.hits
+    for job in range(len(jobs.rows)):
+        row, first, last = jobs.rows[job], jobs.offsets[job], jobs.offsets[job + 1]
+        focus(jobs.profiles, row, scratch.item_levels)
+        for place in range(first, last):
+            places[jobs.items[place]] = place + 1
+        for other in jobs.neighbors[job]:
+            if other == NOBODY:
+                break
+            items, found = items_of(others, other), np.uint64(0)
+            for i in range(len(items)):
+                hits[found] = i
+                found += np.uint64(0 < places[items[i]] < _FULL)
+            if not found:
+                continue
+            weight = _weight(scratch, np.int64(jobs.profiles.heads[row].grades), others, other, by_spearman)
+            expected = baseline.mean + user_bias(baseline, others, other) if weight else 0.0
+            for i in hits[:found]:
+                outcome, rating = (
+                    jobs.outcomes[places[items[i]] - 1],
+                    grades_of(others, other)[levels_of(others, other)[i]],
+                )
+                outcome.residuals += weight * (rating - expected - item_bias(baseline, items[i]))
+                outcome.weights += weight
+                outcome.support += weight > 0
+                outcome.raters += 1
+                places[items[i]] |= _FULL * (outcome.raters == RATERS)
+        for place in range(first, last):
+            # An item that is asked for twice was gathered in its last place.
+            gathered, outcome = jobs.outcomes[(places[jobs.items[place]] & ~_FULL) - 1], jobs.outcomes[place]
+            shift = gathered.residuals / (gathered.weights + _PRIOR_WEIGHT)
+            outcome.rating, outcome.support = (
+                _within_range(baseline, outcome.rating + shift),
+                gathered.support,
+            )
+        for place in range(first, last):
+            places[jobs.items[place]] = 0
+        unfocus(jobs.profiles, row, scratch.item_levels)

@@ -1,0 +1,45 @@
+"""Whom to recommend for: a stored user, or someone known only by a history."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sketchcf.compiled import Array
+from sketchcf.estimates import NOBODY
+from sketchcf.events import RATE, Events
+from sketchcf.names import Names
+from sketchcf.population import Population
+from sketchcf.profiles import Profiles
+from sketchcf.sketch.sketcher import Fetch, Sketcher
+
+_NO_ITEMS, _NO_FILTER = np.zeros(0, np.int64), np.zeros(0, np.uint32)
+
+
+class Subject(NamedTuple):
+    row: int = NOBODY  # NOBODY for someone without a profile
+    outsiders: Profiles | None = None  # holds the row, if the population does not
+    rated: Array = _NO_ITEMS  # item numbers
+    seen: Array = _NO_FILTER  # the filter of further rated items
+
+    @classmethod
+    def stored(cls, population: Population, fetch: Fetch, name: Names) -> Self:
+        sketcher, user = population.sketcher, int(population.find(name)[0])
+        # Even a user without a live entry may have rated items that the sketch dropped.
+        sketch = sketcher.decode(fetch(sketcher.keys_of(name.to_bytes())))
+        entries = sketch.entries[: sketch.offsets[1]]
+        rated = entries["item"][~np.isnan(entries["rating"])]
+        return cls(user, None, rated, sketch.seen[: sketch.seen_offsets[1]])
+
+    @classmethod
+    def of_history(cls, population: Population, items: Names, ratings: Array) -> Self:
+        """Sketched apart, so that a caller's items never enter the shared vocabulary."""
+        if not items.size:
+            return cls()
+        sketcher = Sketcher(dataclasses.replace(population.sketch_settings, window=None, seen_filter=False))
+        zeros = np.zeros(items.size, np.int64)
+        events = Events(Names.of_integers(zeros), items, np.full(items.size, RATE, np.uint8), ratings, zeros)
+        (change,) = sketcher.apply(events, lambda keys: [None] * len(keys))
+        own = change.profiles.words[: change.profiles.heads["count"][0]]
+        own[:] = population.items.find(sketcher.items.names.take(own))
+        return cls(0, change.profiles, population.items.find(items))
