@@ -19,6 +19,8 @@ from scripts.broker import Broker, cache_directory
 CHECKOUT = Path(__file__).parent.parent
 REQUIREMENTS = CHECKOUT / "benchmarks" / "requirements.txt"
 CACHE = cache_directory() / "benchmarks"
+# While the broker deletes nothing, a topic's size on disk is all that was written to it.
+NO_CLEANING = dict.fromkeys(["log.initial.task.delay.ms", "log.cleaner.backoff.ms"], 86_400_000)
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"], "1")
 
 
@@ -32,8 +34,12 @@ class Bench(ExitStack):
         self.scratch = Path(self.enter_context(TemporaryDirectory(prefix="sketchcf-benchmark-")))
 
     @functools.cached_property
+    def broker(self) -> Broker:
+        return self.enter_context(Broker(heap="1g", properties=NO_CLEANING))
+
+    @property
     def brokers(self) -> str:
-        return self.enter_context(Broker(heap="1g")).address
+        return self.broker.address
 
     @property
     def hash_key(self) -> str:

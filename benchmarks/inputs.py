@@ -62,7 +62,8 @@ class Inputs:
             numbered = (np.unique(ids[rows], return_inverse=True)[1] for ids in (users, items))
             return _compact(*numbered, ratings[rows])
 
-        return self._cached(TITLES[name], (name, folder), read)
+        title = f"the start of {TITLES[name]}" if self._small else TITLES[name]
+        return self._cached(title, (name, folder), read)
 
     def typical(self, users: int) -> Dataset:
         return self._generated("{:,} users", users, ITEMS, TYPICAL_MEDIAN)

@@ -8,6 +8,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from benchmarks.inputs import Dataset
+from scripts.broker import Broker
 
 Encoder: TypeAlias = Callable[[tuple[int, int, float]], bytes]
 
@@ -51,3 +52,9 @@ def fill(
         for event in chunk:
             producer.produce(topic, encode(event), b"%d" % event[0] if keyed else None)
     producer.commit_transaction(120)
+
+
+def bytes_written(broker: Broker, topic: str) -> int:
+    """After compression, with Kafka's own framing."""
+    folders = (broker.directory / "data").glob(f"{topic}-[0-9]*")
+    return sum(segment.stat().st_size for folder in folders for segment in folder.glob("*.log"))

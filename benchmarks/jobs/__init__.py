@@ -1,0 +1,1 @@
+"""Each job takes a `Bench` and yields the rows that it measured."""
