@@ -16,9 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sketchcf.compiled import Array
+from sketchcf.reasons import Reason
 from sketchcf.times import ReadingClock
 from stream.batches import Decoded, Rejection
 from stream.files.blocks import Block
+from stream.files.ids import Ids
 from stream.files.layout import Layout, find_layout
 from stream.files.settings import FileSettings
 from stream.files.tables import Table, text_column
@@ -44,6 +46,7 @@ def read_delimited(
     first = Block(first.line + layout.skipped, first.text.split("\n", layout.skipped)[-1])
     names = {role: layout.names[at] for role, at in layout.columns.items()}
     table = Table(names, formats, files, clock, commas_likely=layout.dialect.separator == ";")
+    ids = {"user": Ids(), "item": Ids()}
     unfinished = None
     for block, following in pairwise(chain([first], blocks, [None])):
         assert block is not None
@@ -52,7 +55,24 @@ def read_delimited(
             block = Block(unfinished.line, unfinished.text + block.text)
         rows = _read_regular(block, layout) or _read_irregular(block, layout, last=following is None)
         unfinished = rows.unfinished
-        yield table.decode(rows.cells, rows.lines, rows.rejections)
+        cells = rows.cells | {role: column.restored(rows.cells[role]) for role, column in ids.items()}
+        yield table.decode(*_without_rounded_ids(rows._replace(cells=cells), names)[:3])
+
+
+def _without_rounded_ids(rows: _Rows, names: dict[str, str]) -> _Rows:
+    for role in "user", "item":
+        rounded = Ids.rounded(rows.cells[role])
+        if len(rounded):
+            cause = "lost digits in a spreadsheet; save the column as text"
+            reason = Reason[f"BAD_{role.upper()}"]
+            rejections = [
+                Rejection(int(rows.lines[row]), reason, f"{names[role]} {rows.cells[role][row]} {cause}")
+                for row in rounded.tolist()
+            ]
+            kept = np.delete(np.arange(len(rows.lines)), rounded)
+            cells = {role: column.take(kept) for role, column in rows.cells.items()}
+            rows = _Rows(cells, rows.lines[kept], rows.rejections + rejections)
+    return rows
 
 
 def _read_regular(block: Block, layout: Layout) -> _Rows | None:
@@ -167,9 +187,8 @@ def _quoted_row(lines: list[str], at: int, layout: Layout) -> tuple[list[str], i
     following = (lines[index] for index in range(at, len(lines)))
     reader: Any = layout.dialect.rows(islice(following, MAX_ROW_LINES), strict=True)
     row = next(reader)
-    # Two stray quotes would swallow the rows between them, and no value that we read has a line break.
-    if reader.line_num > 1 and any(
-        "\n" in row[at].strip() for at in layout.columns.values() if at < len(row)
-    ):
-        raise csv.Error("line break in a value")
+    # Two stray quotes would swallow the rows between them into one value.
+    values = (row[column] for column in layout.columns.values() if column < len(row))
+    if reader.line_num > 1 and any("\n" in value and layout.dialect.delimiter in value for value in values):
+        raise csv.Error("rows within a value")
     return row, reader.line_num

@@ -5,6 +5,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
 
 from sketchcf.columns import number
 from stream.errors import StreamError
@@ -53,7 +55,6 @@ class Layout:
     names: list[str]
     columns: dict[str, int]  # by role
     skipped: int  # lines before the first row
-    has_header: bool
 
 
 def find_layout(start: Block, formats: FormatSettings, files: FileSettings) -> Layout:
@@ -65,16 +66,21 @@ def find_layout(start: Block, formats: FormatSettings, files: FileSettings) -> L
     rows = samples[dialect]
     if header := _find_header(samples, dialect, formats):
         dialect, at = header
-        names = _trimmed(samples[dialect][at]) if files.columns is None else _given_names(files.columns)
-        return Layout(dialect, names, require_columns(names, formats), at + 1, has_header=True)
-    at = next((at for at, row in enumerate(rows[:MAX_TITLE_LINES]) if not _is_title(row)), None)
-    if at is None:
+        names, span = _whole_header(dialect, lines[at:])
+        names = names if files.columns is None else _given_names(files.columns)
+        columns = require_columns(names, formats)
+        for line, row in enumerate(samples[dialect][:at], start.line):
+            if len(row) == len(names) and all(row) and _is_number(row[columns.get("rating", 0)]):
+                raise StreamError(f"line {line} looks like a rating, but the header is below it; remove one")
+        return Layout(dialect, names, columns, at + span)
+    titles = len(list(takewhile(_is_title, rows)))
+    if titles == len(rows) or titles > MAX_TITLE_LINES:
         raise StreamError(f"found no columns in {shown(lines[0])}; give the --separator")
     if files.columns is None:
-        names = _usual_order(rows[at:], start.line + at, formats)
+        names = _usual_order(rows[titles:], start.line + titles, formats)
     else:
         names = _given_names(files.columns)
-    return Layout(dialect, names, require_columns(names, formats), at, has_header=False)
+    return Layout(dialect, names, require_columns(names, formats), titles)
 
 
 def _given_names(columns: str) -> list[str]:
@@ -100,17 +106,24 @@ def _fit(rows: list[list[str]]) -> float:
 def _find_header(
     samples: dict[Dialect, list[list[str]]], likely: Dialect, formats: FormatSettings
 ) -> tuple[Dialect, int] | None:
-    """The line that names the most roles, among those above the data."""
+    """The first of the lines that name the most roles."""
     best, most = None, 1
     for dialect in sorted(samples, key=lambda each: each != likely):
         if dialect.separator == " " and dialect != likely:
             continue
         for at, row in enumerate(samples[dialect][:MAX_TITLE_LINES]):
-            if sum(map(_is_number, row)) > 1 and len(row) > 2 and best:
-                break
-            if (named := roles_named(row, formats)) > most or (named == most and best and best[0] == dialect):
+            if (named := roles_named(row, formats)) > most:
                 best, most = (dialect, at), named
     return best
+
+
+def _whole_header(dialect: Dialect, lines: list[str]) -> tuple[list[str], int]:
+    """The names, and the lines that they take: a spreadsheet's heading may wrap."""
+    reader: Any = dialect.rows((dialect.prepare(line) + "\n" for line in lines), strict=True)
+    try:
+        return _trimmed([name.strip() for name in next(reader)]), reader.line_num
+    except csv.Error:
+        return _trimmed(dialect.cells(dialect.prepare(lines[0]))), 1
 
 
 def _is_title(row: list[str]) -> bool:
@@ -132,7 +145,8 @@ def _usual_order(rows: list[list[str]], line: int, formats: FormatSettings) -> l
     below = [row for row in rows[1:] if len(row) >= width]
     # Words above numbers are a header. A row with one bad cell still has digits in some other.
     digits_below = any(_has_digits(cell) for row in below for cell in row[:width])
-    if roles_named(first, formats) or (digits_below and not any(map(_has_digits, first))):
+    named = roles_named(first, formats) and not any(map(_is_number, first))
+    if named or (digits_below and not any(map(_has_digits, first))):
         try:
             require_columns(_trimmed(first), formats)
         except StreamError as error:

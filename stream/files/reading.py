@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import shutil
 import stat
 import sys
@@ -16,7 +17,7 @@ from typing import IO, Any
 from sketchcf.times import ReadingClock
 from stream.batches import Decoded
 from stream.errors import StreamError
-from stream.files.blocks import read_blocks
+from stream.files.blocks import Block, read_blocks
 from stream.files.settings import FileSettings
 from stream.formats.settings import REGISTRY_FORMATS, FormatSettings
 from stream.logs import printable
@@ -30,7 +31,7 @@ _UNREAD_KINDS = {
     b"BZh9": "it is compressed with bzip2; pipe it through bzcat",
     b"Obj\x01": "it is an Avro container; convert it to Parquet or JSON Lines",
 }
-_JSON_STARTS = ("{", "[{", "[]")
+_JSON_START = re.compile(r'\s*(\[\s*\]|(\[\s*)?\{\s*["}])')
 
 
 def read_all(
@@ -87,12 +88,21 @@ def _read(
     first = next((block for block in blocks if not block.text.isspace()), None)
     if first is None:
         return
-    if formats.format == "debezium" or "".join(first.text[:4096].split()).startswith(_JSON_STARTS):
+    if formats.format == "debezium" or _is_json(first):
         from stream.files.json_lines import read_json as read_text
     else:
         from stream.files.delimited import read_delimited as read_text
     for batch in read_text(chain([first], blocks), formats, files, clock):
         yield batch, None
+
+
+def _is_json(start: Block) -> bool:
+    """By the first line, or by most of the first lines if that one is damaged."""
+    lines = [line for line in start.head(20) if line.strip()]
+    return (
+        bool(_JSON_START.match(start.text))
+        or 2 * sum(line.startswith('{"') for line in lines) >= len(lines) > 0
+    )
 
 
 class _Replayed(io.RawIOBase):

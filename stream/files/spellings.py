@@ -9,7 +9,10 @@ from datetime import datetime, timedelta
 from stream.files.settings import DateNumbers, DateOrder, DecimalMark
 
 _NO_TIME = {"null", "\\n", "na", "n/a", "nan", "nat", "none"}
-_MONTHS = "january february march april may june july august september october november december".split()
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
 _WITH_MARK = {
     "point": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}([, '\xa0\u202f]\d{3})+)(\.\d+)?"),
     "comma": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}([. '\xa0\u202f]\d{3})+)(,\d+)?"),

@@ -66,7 +66,7 @@ class DebeziumDecoder:
         if settings.registry_url:
             from stream.formats.registry import Registry
 
-            self._registry = Registry(settings, None)
+            self._registry = Registry(settings, fields=None, only=None)
 
     def decode(self, values: list[bytes | None], keys: list[bytes | None] | None, received: Array) -> Decoded:
         parsed = parse_each(values, self._parse_carefully, None if self._registry else self._parse_json)

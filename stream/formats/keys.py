@@ -16,7 +16,7 @@ def key_reader(settings: FormatSettings) -> Callable[[bytes | None], Any]:
     if settings.key_format == "registry":
         from stream.formats.registry import Registry
 
-        load = Registry(settings, {"user": settings.user_field}).load
+        load = Registry(settings, {"user": settings.user_field}, only=None).load
     else:
         load = {"text": _text, "integer": _integer, "json": load_json}[settings.key_format]
 

@@ -26,7 +26,7 @@ class PlainDecoder:
         if settings.format in REGISTRY_FORMATS:
             from stream.formats.registry import Registry
 
-            self._load, self._quick = Registry(settings, settings.fields).load, None
+            self._load, self._quick = Registry(settings, settings.fields, settings.format).load, None
 
     def decode(self, values: list[bytes | None], keys: list[bytes | None] | None, received: Array) -> Decoded:
         parsed = parse_each(values, self._row, self._quick)

@@ -14,7 +14,7 @@ from sketchcf.reasons import Reason
 from stream.batches import Decoded, Rejection
 from stream.formats.settings import FormatSettings
 
-_OP_CODES = {None: RATE, "": RATE, **OPS}
+_OP_CODES = {None: RATE, "": RATE} | OPS
 _MISSING = (Reason.MISSING_USER, Reason.MISSING_ITEM, Reason.MISSING_RATING)
 _SHORT = reprlib.Repr()
 _SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 2, 60, 60

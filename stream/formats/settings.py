@@ -83,9 +83,7 @@ class FormatSettings:
                 raise ValueError(f"--format {self.format} needs --registry-url")
             if self.key_format == "registry":
                 raise ValueError("--key-format registry needs --registry-url")
-        elif any(
-            urlsplit(url).scheme not in ("http", "https", "mock") for url in self.registry_url.split(",")
-        ):
+        elif any(urlsplit(url).scheme not in ("http", "https") for url in self.registry_url.split(",")):
             raise ValueError("--registry-url must start with http:// or https://")
         if (self.registry_user is None) != (self.registry_password is None):
             raise ValueError("--registry-user and --registry-password must be given together")

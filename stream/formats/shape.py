@@ -1,4 +1,4 @@
-"""The few fields that are wanted of a record, as a Struct that msgspec fills and the rest of which it skips."""
+"""The few fields that are wanted of a record, as a Struct that msgspec fills while it skips the rest."""
 
 from collections.abc import Mapping
 from operator import attrgetter

@@ -1,0 +1,146 @@
+import base64
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from sketchcf.times import SECOND
+from stream.batches import DecoderUnavailable
+from stream.errors import StreamError
+from stream.formats import FormatSettings, make_decoder
+from stream.formats.settings import REGISTRY_FORMATS
+from tests.formats.support import AVRO_RATING, NOW, causes, change, decode, protobuf_class, rows, writer
+
+RATING = {"user": "u1", "item": "007", "rating": 0.0, "timestamp": 1_700_000_000}
+ROW = tuple(RATING.values())
+
+
+@pytest.mark.parametrize("kind", REGISTRY_FORMATS)
+def test_good_records_are_read_and_bad_ones_rejected(registry, kind):
+    good = writer(registry.client, kind)(RATING)
+    other = writer(registry.client, "json-schema" if kind == "avro" else "avro")(RATING)
+    records = [good, good[:9], b'{"user": 1}', b"\0\0\1\0\0" + good[5:], other, None, good]
+    batch = decode(records, format=kind, registry_url=registry.url)
+    assert rows(batch.events) == [ROW, ROW]
+    assert list(causes(batch)) == [1, 2, 3, 4, 5]
+    assert "zero byte and schema ID" in causes(batch)[2]
+    assert "schema 65536, which the registry does not have" in causes(batch)[3]
+    assert f"not {kind}" in causes(batch)[4]
+
+
+def avro_record(name, **fields):
+    return {"type": "record", "name": name, "fields": [{"name": n, "type": t} for n, t in fields.items()]}
+
+
+def test_avro_with_nesting_logical_types_and_two_schemas(registry):
+    schema = avro_record(
+        "Vote",
+        who=["null", avro_record("Who", id="long")],
+        item="string",
+        rating={"type": "bytes", "logicalType": "decimal", "precision": 3, "scale": 1},
+        timestamp={"type": "long", "logicalType": "timestamp-millis"},
+    )
+    vote = {"item": "a", "rating": Decimal("4.5"), "timestamp": datetime.fromtimestamp(1000, UTC)}
+    old = writer(registry.client, "avro", schema, "votes")
+    newer = schema | {"fields": [{"name": "note", "type": "string", "default": ""}, *schema["fields"]]}
+    new = writer(registry.client, "avro", newer, "votes")
+    records = [old(vote | {"who": {"id": 1}}), new(vote | {"who": {"id": 2}}), new(vote | {"who": None})]
+    batch = decode(records, format="avro", registry_url=registry.url, user_field="who.id")
+    assert rows(batch.events) == [("1", "a", 4.5, 1000), ("2", "a", 4.5, 1000)]
+    assert causes(batch) == {2: "who.id is missing or empty"}
+
+
+def test_debezium_in_avro(registry):
+    source = avro_record("Source", ts_ms="long")
+    schema = avro_record(
+        "Change", before=["null", AVRO_RATING], after=["null", "Rating"], source=source, op="string"
+    )
+    write = writer(registry.client, "avro", schema, "changes")
+    records = [write(change("c", RATING)), write(change("d", None, RATING)), None]
+    batch = decode(records, format="debezium", registry_url=registry.url)
+    assert [row[:3] for row in rows(batch.events)] == [("u1", "007", 0), ("u1", "007", "unrate")]
+    assert (batch.rejections, batch.ignored) == ([], 1)
+
+
+def test_user_from_an_avro_key(registry):
+    key = writer(registry.client, "avro", "long", "keys")(42)
+    batch = decode([RATING], [key], registry_url=registry.url, user_from_key=True, key_format="registry")
+    assert rows(batch.events) == [("42", *ROW[1:])]
+
+
+ACTOR = """
+name: "actor.proto" package: "shop" syntax: "proto3"
+message_type { name: "Actor" field { name: "id" number: 1 type: TYPE_INT64 } }
+"""
+VISIT = """
+name: "visit.proto" package: "shop" syntax: "proto3"
+dependency: ["actor.proto", "google/protobuf/timestamp.proto", "google/protobuf/wrappers.proto"]
+enum_type { name: "Kind" value { name: "VIEW" number: 0 } value { name: "REVIEW" number: 1 } }
+message_type { name: "Other" }
+message_type { name: "Outer" nested_type {
+  name: "Visit"
+  field { name: "actor" number: 1 type: TYPE_MESSAGE type_name: ".shop.Actor" }
+  field { name: "item" number: 2 type: TYPE_STRING }
+  field { name: "rating" number: 3 type: TYPE_MESSAGE type_name: ".google.protobuf.FloatValue" }
+  field { name: "timestamp" number: 4 type: TYPE_MESSAGE type_name: ".google.protobuf.Timestamp" }
+  field { name: "event" number: 5 type: TYPE_ENUM type_name: ".shop.Kind" }
+} }
+"""
+
+
+def test_protobuf_with_imports_nested_messages_enums_and_standard_types(own_registry):
+    write = writer(own_registry.client, "protobuf", protobuf_class("shop.Outer.Visit", ACTOR, VISIT))
+    visit = {"actor": {"id": 0}, "item": "a"}
+    review = visit | {"event": "REVIEW", "timestamp": {"seconds": 1_700_000_000, "nanos": SECOND // 2}}
+    batch = decode(
+        [write(visit), write(review | {"rating": {"value": 0}}), write(review), write({"item": "a"})],
+        format="protobuf",
+        registry_url=own_registry.url,
+        user_field="actor.id",
+        event_rating=("view=1", "review=rate"),
+    )
+    assert rows(batch.events) == [("0", "a", 1, NOW), ("0", "a", 0, 1_700_000_000.5)]
+    assert causes(batch) == {2: "rating is missing or null", 3: "actor.id is missing or empty"}
+
+
+def test_a_protobuf_time_that_was_never_set_is_the_time_of_arrival(own_registry):
+    record = writer(own_registry.client, "protobuf")({"user": "u", "item": "i"})
+    assert rows(decode([record], format="protobuf", registry_url=own_registry.url).events) == [
+        ("u", "i", 0, NOW)
+    ]
+
+
+@pytest.mark.parametrize("failure", ["hang up", 401, 404, 503])
+def test_an_outage_rejects_nothing_and_names_no_secret(own_registry, failure):
+    settings = FormatSettings(
+        format="avro", registry_url=own_registry.url, registry_user="me", registry_password="hunter2"
+    )
+    decoder = make_decoder(settings)
+    arguments = [writer(own_registry.client, "avro")(RATING)], None, np.array([NOW * SECOND])
+    own_registry.failure = failure
+    with pytest.raises(DecoderUnavailable, match=own_registry.url) as outage:
+        decoder.decode(*arguments)
+    assert "hunter2" not in f"{outage.value} {settings}"
+    own_registry.failure = None
+    assert rows(decoder.decode(*arguments).events) == [ROW]
+    own_registry.failure = failure  # a schema is fetched once
+    assert rows(decoder.decode(*arguments).events) == [ROW]
+    assert own_registry.authorizations == ["Basic " + base64.b64encode(b"me:hunter2").decode()] * 2
+
+
+def test_a_password_in_the_url_is_not_shown(own_registry):
+    own_registry.failure = "hang up"
+    with pytest.raises(DecoderUnavailable) as outage:
+        decode([b"\0\0\0\0\1a"], format="avro", registry_url=own_registry.url.replace("//", "//me:hunter2@"))
+    assert "hunter2" not in str(outage.value)
+
+
+def test_an_unknown_schema_is_asked_for_once(own_registry):
+    assert len(decode([b"\0\0\0\0\7a"] * 100, format="avro", registry_url=own_registry.url).rejections) == 100
+    assert len(own_registry.authorizations) == 1
+
+
+def test_a_wrong_client_option_is_named(own_registry):
+    with pytest.raises(StreamError, match="timeuot"):
+        decode([], format="avro", registry_url=own_registry.url, registry_option=("timeuot=5",))
