@@ -106,3 +106,16 @@ def write(typing: Any, data: Any, at: Any, value: Any) -> Any:
         builder.store(arguments[2], pointer, align=1)
 
     return types.void(data, types.intp, value), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """In a kernel: start to fetch an element into the cache. An index out of bounds does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, number = address(context, builder, array, *arguments, ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, number, number, number])
+        fetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        builder.call(fetch, [pointer, number(0), number(3), number(1)])  # to read, to keep, as data
+
+    return types.void(array, types.intp), generate

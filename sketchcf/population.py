@@ -11,7 +11,9 @@ import numpy as np
 from sketchcf.compiled import Array
 from sketchcf.derived import Derived, Maintained
 from sketchcf.estimates import ESTIMATE, NOBODY, estimate, shrunk
+from sketchcf.index.bands import band_shape
 from sketchcf.index.base import Index
+from sketchcf.index.lsh import LshIndex
 from sketchcf.index.positional import PositionalIndex
 from sketchcf.index.scan import ScanIndex
 from sketchcf.names import Names
@@ -33,6 +35,8 @@ _SPARE_NAMES = 20_000
 
 class Population:
     def __init__(self, sketch: SketchSettings, search: SearchSettings) -> None:
+        if search.search == "lsh":
+            band_shape(sketch, search)  # refuses now what would fail at the first search
         self.sketch_settings, self.search_settings = sketch, search
         self.threads = search.threads or cores_given()
         self.sketcher = Sketcher(sketch)
@@ -115,8 +119,6 @@ class Population:
     def index_over(self, members: Array) -> Index:
         """A new index of these users, of the kind that the settings ask for."""
         if self.search_settings.search == "lsh":
-            from sketchcf.index.lsh import LshIndex
-
             return LshIndex(self.table, self.items, members, self.sketch_settings, self.search_settings)
         return (PositionalIndex if self.profiles.positions else ScanIndex)(self.table, self.items, members)
 

@@ -1,0 +1,128 @@
+"""Banded LSH: score only the users whose signature equals the query's in all rows of some band."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sketchcf.arrays import mix, prefetch
+from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.derived import Maintained
+from sketchcf.index import best
+from sketchcf.index.bands import Banding
+from sketchcf.index.base import Index
+from sketchcf.index.best import Queries
+from sketchcf.index.buckets import Buckets, Layout, ask_for_cell, ask_for_run, bucket_bounds, user_in
+from sketchcf.profiles import Profiles, ProfileTable
+from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.sketch.hashing import Items
+
+# Popular items flood some buckets. A query takes this many from one, or enough to fill its list.
+BUCKET_CAP = 32
+# Candidates between asking for a profile and reading it.
+_AHEAD = 8
+
+
+class LshIndex(Index, Maintained):
+    def __init__(
+        self,
+        table: ProfileTable,
+        items: Items,
+        members: Array,
+        sketch_settings: SketchSettings,
+        search_settings: SearchSettings,
+    ) -> None:
+        super().__init__(table, items)
+        self._banding = Banding.of(sketch_settings, search_settings)
+        members = np.sort(members)
+        self._buckets = Buckets(members, table.profiles.heads["priority"][members], self._keys(members))
+        self._built_users, self._built_entries = len(members), self._buckets.used
+
+    @property
+    def nbytes(self) -> int:
+        return self._buckets.nbytes
+
+    def prefers_rebuild(self, changes: int) -> bool:
+        # A cell that outgrows its room leaves a gap, and as users join, cells get long.
+        wasteful = self._buckets.used > 2 * self._built_entries + 2**16
+        return wasteful or changes > self._built_users // 2 + 1024
+
+    def remove(self, users: Array) -> None:
+        # A new rating changes few of a user's keys, so `add` moves just those.
+        self._before = self._keys(users), self._present(users)
+
+    def add(self, users: Array) -> None:
+        (old, was_present), new, present = self._before, self._keys(users), self._present(users)
+        del self._before
+        moved = (old != new) | (was_present != present)
+        self._buckets.take_out(users, old, moved & was_present)
+        self._buckets.put_in(users, self._table.profiles.heads["priority"][users], new, moved & present)
+
+    def _keys(self, users: Array) -> Array:
+        return self._banding.keys(self._table.profiles, users, self._items.hashes)
+
+    def _present(self, users: Array) -> Array:
+        return self._table.profiles.heads["count"][users, None] > 0
+
+    def _offer_candidates(self, queries: Queries) -> None:
+        keys = self._banding.keys(queries.profiles, queries.rows, self._items.hashes)
+        cap = max(BUCKET_CAP, queries.best.shape[1] + 1)
+        most = cap * self._banding.bands
+        met = _Met(np.empty(most, np.int64), np.zeros(2 << most.bit_length(), np.int64))
+        _search(self._buckets.layout, self._table.profiles, queries, keys, cap, met)
+
+
+class _Met(NamedTuple):
+    """One query's distinct candidates."""
+
+    users: Array
+    slots: Array  # open addressing; one more than the query, above the user. Other queries' slots are free.
+
+
+@inlined
+def _is_new(met: _Met, query: int, user: int) -> bool:
+    tag, last = (query + 1) << 32 | user, len(met.slots) - 1
+    slot = np.int64(mix(user)) & last
+    while met.slots[slot] >> 32 == query + 1:
+        if met.slots[slot] == tag:
+            return False
+        slot = (slot + 1) & last
+    met.slots[slot] = tag
+    return True
+
+
+@kernel
+def _gather(layout: Layout, keys: Array, priority: int, cap: int, query: int, met: _Met) -> int:
+    """Collect the users who share a bucket with the query. Returns their count."""
+    # Nearly every read misses the cache, so all bands ask before any waits.
+    for band in range(len(keys)):
+        ask_for_cell(layout, band, keys[band])
+    for band in range(len(keys)):
+        ask_for_run(layout, band, keys[band])
+    count = 0
+    for band in range(len(keys)):
+        low, high = bucket_bounds(layout, band, keys[band])
+        # Each user reads their own part of a flooded bucket, so that nobody is everyone's neighbor.
+        low += max(high - low - cap + 1, 0) * priority >> 31
+        for entry in layout.entries[low : min(high, low + cap)]:
+            met.users[count] = user_in(entry)
+            count += _is_new(met, query, user_in(entry))
+    return count
+
+
+@kernel
+def _search(layout: Layout, profiles: Profiles, queries: Queries, keys: Array, cap: int, met: _Met) -> None:
+    for query in range(len(keys)):
+        head = queries.profiles.heads[queries.rows[query]]
+        if not head.count:
+            continue
+        count = _gather(layout, keys[query], np.int64(head.priority), cap, query, met)
+        best.stamp(queries, query)
+        for i in range(-2 * _AHEAD, count):
+            if i + 2 * _AHEAD < count:
+                prefetch(profiles.heads, met.users[i + 2 * _AHEAD])
+            if 0 <= i + _AHEAD < count:
+                start = profiles.heads[met.users[i + _AHEAD]].start
+                prefetch(profiles.words, start)
+                prefetch(profiles.words, start + 16)
+            if i >= 0:
+                best.consider(queries, query, profiles, met.users[i])
