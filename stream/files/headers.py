@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from stream.errors import StreamError
 from stream.formats.rules import shown
@@ -35,6 +36,7 @@ _USUAL = {
 _TIME_LIKE = re.compile(r"time|date|when|[_ ](at|on)$", re.IGNORECASE)
 
 
+@lru_cache(maxsize=1024)
 def _bare(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -31,7 +32,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
 class Dialect:
     separator: str
 
-    @property
+    @cached_property
     def delimiter(self) -> str:
         return self.separator if len(self.separator.encode()) == 1 else _UNIT_SEPARATOR
 
