@@ -3,7 +3,6 @@
 Each converter has a quick path for a uniform column, and looks at single values otherwise.
 """
 
-import array
 import math
 import numbers
 from collections.abc import Mapping
@@ -167,7 +166,7 @@ def _numbers(column: Any) -> tuple[Array, Array]:
     kinds = set(map(type, column))
     try:
         if kinds <= {float, int}:
-            return np.frombuffer(array.array("d", column), np.float64), np.zeros(len(column), bool)
+            return np.fromiter(column, np.float64, len(column)), np.zeros(len(column), bool)
         if not kinds <= {float, int, str, NoneType} or (str in kinds and "_" in "".join(map(str, column))):
             raise ValueError("not all that NumPy would read are numbers")
         values = np.array(column, np.float64)

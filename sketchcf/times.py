@@ -1,6 +1,5 @@
 """Event times, as nanoseconds since 1970."""
 
-import array
 import math
 import numbers
 import re
@@ -69,7 +68,7 @@ def _usual(column: Any) -> tuple[Array, Array]:
     kinds = set(map(type, column)) if isinstance(column, list) else {str}
     with suppress(OverflowError):
         if kinds <= {int}:
-            _read_integers(np.frombuffer(array.array("q", column), np.int64), values)
+            _read_integers(np.fromiter(column, np.int64, len(column)), values)
         elif float in kinds and kinds <= {float, int, NoneType}:
             floats = np.array(column, np.float64)
             # Larger integers lose digits as floats.

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -85,7 +86,9 @@ def require_value(value: bytes | None) -> bytes:
 
 
 def load_json(value: bytes) -> Any:
-    """JSON by the standard parser, which takes NaN and 1e999, so that the field at fault can be named."""
+    with suppress(*_JSON_ERRORS):
+        return msgspec.json.decode(value)
+    # The standard parser takes NaN and 1e999, so that the field at fault can be named.
     if value[:1] == b"\0":
         raise Refused("the record is not JSON; if it is from a Schema Registry client, give its --format")
     try:
