@@ -16,7 +16,7 @@ _SEEDS_AT_ONCE = 8192
 
 
 class _Leaders:
-    """The best matches so far, by name. Ties go by the users' priority and then the seeds', as in an index."""
+    """The best matches so far, by name. As in an index, priority breaks ties: the user's, then the seed's."""
 
     def __init__(self, n: int) -> None:
         self._n = n

@@ -110,13 +110,14 @@ class Queries:
         with self._reading() as population:
             users, profiles = self._known(names_of([user, other], "user")), population.profiles
             found = self._described(users[:1], population.compare(users[:1], users[None, 1:]))[0][0]
+            size, other_size = profiles.heads["size"][users].tolist()
+            tau, items = found.kendall, population.items.size
             return Similarity(
-                *msgspec.structs.astuple(found),
-                *profiles.heads["size"][users].tolist(),
-                jaccard_interval(profiles, users, found.jaccard),
-                None
-                if found.kendall is None
-                else kendall_interval(profiles, users, found.kendall, population.items.size),
+                **msgspec.structs.asdict(found),
+                size=size,
+                other_size=other_size,
+                jaccard_interval=jaccard_interval(profiles, users, found.jaccard),
+                kendall_interval=None if tau is None else kendall_interval(profiles, users, tau, items),
             )
 
     def neighbors(self, user: Id, n: int = 20, rank_by: Ranking = "jaccard") -> list[Neighbor]:

@@ -58,6 +58,7 @@ class Catalog(Maintained):
     def __init__(self, population: Population) -> None:
         self._population = population
         self._cutoffs = np.zeros(0)
+        self._range: tuple[float, float] | None = None
         self._count_everyone()
 
     @property
@@ -76,10 +77,9 @@ class Catalog(Maintained):
     def baseline(self) -> Baseline:
         """Someone must have a rating."""
         if self._range is None:
-            lowest, highest = (
-                float(np.fmin.reduce(self._tallies.lows)),
-                float(np.fmax.reduce(self._tallies.highs)),
-            )
+            extremes = np.fmin.reduce(self._tallies.lows), np.fmax.reduce(self._tallies.highs)
+            # Through text, so that a stored 0.3 bounds predictions at 0.3 and not at 0.30000001.
+            lowest, highest = (float(str(extreme)) for extreme in extremes)
             if self._peak > _TOLERATED_PEAK * max(-lowest, highest):
                 self._count_everyone()
             self._range = lowest, highest
@@ -107,8 +107,8 @@ class Catalog(Maintained):
         return items, np.minimum(raters[items] * scale / self._population.size, 1)
 
     def _count_everyone(self) -> None:
-        extremes = (np.zeros(0, np.float32) for _ in range(2))
-        self._tallies = _Tallies(np.zeros(0, _SUMS), *extremes, np.zeros(_THETA_BINS + 1, np.int64))
+        lows, highs = np.zeros((2, 0), np.float32)
+        self._tallies = _Tallies(np.zeros(0, _SUMS), lows, highs, np.zeros(_THETA_BINS + 1, np.int64))
         self._total, self._entries, self._peak = 0.0, 0, 0.0
         self._tally(self._population.members(), 1)
 
@@ -126,7 +126,7 @@ class Catalog(Maintained):
         self._total += sign * total
         self._entries += sign * entries
         self._peak = max(self._peak, peak)
-        self._range: tuple[float, float] | None = None
+        self._range = None
 
 
 @kernel

@@ -1,6 +1,6 @@
-"""A predicted rating: the baseline, plus the residuals of the item's nearest raters, weighted by correlation."""
+"""Predicting a rating: the baseline, plus the residuals of the item's raters, weighted by correlation."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from sketchcf.threads import spread
 from sketchcf.vocabulary import Vocabulary
 
 # Of an item's raters, this many count: those who overlap most with the user.
-RATERS = 200
+RATERS = 100
 # The weight of the baseline's own opinion, that the residual is zero.
-_PRIOR_WEIGHT = 0.1
+_PRIOR_WEIGHT = 0.15
 # Neighbors held in memory at once by one thread.
 _MOST_NEIGHBORS = 2**18
 _FULL = 2**31  # marks the place of an item that has all its raters
@@ -47,6 +47,12 @@ class _Scratch(NamedTuple):
     places: Array  # for each item of the job, one more than its place in `_Jobs.items`
     hits: Array
     paired: Paired
+
+    @classmethod
+    def of(cls, items: int, k: int) -> Self:
+        return cls(
+            np.zeros(items, np.uint16), np.zeros(items, np.uint32), np.empty(k, np.uint32), Paired.of_size(k)
+        )
 
 
 def predict_pairs(reading: Reading, users: Names, items: Names, weight: Weight) -> list[Prediction]:
@@ -98,8 +104,7 @@ def rate(
             jobs = _Jobs(
                 profiles, rows[firsts], found.users, offsets_of(counts[some]), items[own], outcomes[own]
             )
-            by_item = (np.zeros(population.items.size, kind) for kind in (np.uint16, np.uint32))
-            scratch = _Scratch(*by_item, np.empty(k + 1, np.uint32), Paired.of_size(k))
+            scratch = _Scratch.of(population.items.size, k)
             _consult(jobs, population.profiles, baseline, weight == "spearman", scratch)
             outcomes[own] = jobs.outcomes
 

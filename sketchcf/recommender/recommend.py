@@ -15,12 +15,12 @@ from sketchcf.recommender.subjects import Subject
 from sketchcf.results import Order, Recommendation
 from sketchcf.sketch import seen
 
-VOTERS = 50
+VOTERS = 64
 # Ordering by predicted rating chooses among this many times the wanted number, taken by votes.
 _POOL, _SMALLEST_POOL = 10, 100
 # Of the voters in whose sketches an item cannot show, this share still counts as not voting for it.
-# Otherwise the few who remain would decide alone.
-_DOUBT = 0.25
+# Otherwise the few who remain would decide alone. Under k-hash it is less sure who they are.
+_DOUBT, _POSITIONAL_DOUBT = 0.03, 0.4
 
 _BALLOT = np.dtype([("item", "i8"), ("votes", "f8"), ("unexpected", "f8")], align=True)
 
@@ -80,7 +80,7 @@ def _votes(population: Population, subject: Subject) -> tuple[Array, Array]:
     ballots, cutoffs = np.zeros(int(heads["count"].sum()), _BALLOT), population.derived(Catalog).cutoffs()
     scratch = np.zeros(population.items.size, np.uint32), np.empty(population.sketch_settings.k)
     count = _cast(profiles, voters, weights, cutoffs, *scratch, ballots)
-    _share(ballots[:count], cutoffs, thetas, hidden)
+    _share(ballots[:count], cutoffs, thetas, hidden, _POSITIONAL_DOUBT if profiles.positions else _DOUBT)
     return ballots["item"][:count], ballots["votes"][:count]
 
 
@@ -119,11 +119,11 @@ def _cast(
 
 
 @kernel
-def _share(ballots: Array, cutoffs: Array, thetas: Array, hidden: Array) -> None:
+def _share(ballots: Array, cutoffs: Array, thetas: Array, hidden: Array, doubt: float) -> None:
     """Divide votes by the weight of the voters in whose sketches the item could show.
 
     `hidden[i]` is the weight of the voters with the i lowest `thetas`.
     """
     for ballot in ballots:
         absent = hidden[first_at_least(thetas, cutoffs[ballot.item])] - ballot.unexpected
-        ballot.votes /= hidden[-1] - (1 - _DOUBT) * absent
+        ballot.votes /= hidden[-1] - (1 - doubt) * absent

@@ -1,0 +1,58 @@
+"""Sketches of fixed ratings, and the same machinery over full lists."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sketchcf.evaluation.report import MAX_LIST
+from sketchcf.events import Events
+from sketchcf.population import Population
+from sketchcf.queries import Queries
+from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.vocabulary import Vocabulary
+
+
+class _AnySize(SketchSettings):
+    """Lifts the limit on k, which is there for records that travel."""
+
+    def __post_init__(self) -> None:
+        pass
+
+
+class Fitted(Queries):
+    def __init__(self, ratings: Events, settings: SketchSettings) -> None:
+        self.population = Population(settings, SearchSettings())
+        self._records: dict[bytes, bytes | None] = {}
+        super().__init__(self.population, self._find)
+        for change in self.population.sketcher.apply(ratings, self._find):
+            self._records.update(change.records)
+            self.population.load(change)
+
+    @classmethod
+    def exactly(cls, ratings: Events) -> "Fitted":
+        """With room for the longest list, so that nothing is dropped and every estimate is the true value."""
+        longest = int(np.bincount(Vocabulary().add(ratings.users)).max())
+        if longest > MAX_LIST:
+            raise ValueError(
+                f"exact computation takes at most {MAX_LIST:,} ratings a user, and one has {longest:,}; "
+                "leave that user out"
+            )
+        return cls(ratings, _AnySize(k=longest))
+
+    def _find(self, keys: list[bytes]) -> Sequence[bytes | None]:
+        return [*map(self._records.get, keys)]
+
+    @property
+    def bytes_per_user(self) -> float:
+        """In stored records, with their keys."""
+        return sum(len(key) + len(record or b"") for key, record in self._records.items()) / len(self)
+
+    @property
+    def whole_share(self) -> float | None:
+        """The share of users whose sketch holds all their ratings. A k-hash sketch cannot tell."""
+        profiles = self.population.profiles
+        return (
+            None
+            if profiles.positions
+            else float(np.mean(profiles.heads["theta"][self.population.members()] == 1))
+        )

@@ -1,0 +1,116 @@
+"""Measuring sketches of several sizes beside exact computation and the plain baselines."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from sketchcf.compiled import Array
+from sketchcf.estimates import NOBODY
+from sketchcf.evaluation.fitted import Fitted
+from sketchcf.evaluation.report import NEIGHBORS, TOP, EvaluationSettings, Measures, Report
+from sketchcf.evaluation.split import Split, split
+from sketchcf.events import Events
+from sketchcf.queries import names_of
+from sketchcf.recommender.predict import baseline_ratings
+from sketchcf.results import Recommendation
+from sketchcf.settings import SketchSettings
+
+_DISCOUNTS = 1 / np.log2(np.arange(TOP) + 2)
+
+
+def evaluate(
+    events: Events,
+    sketch: SketchSettings,
+    settings: EvaluationSettings,
+    starting: Callable[[str], object] = lambda step: None,
+) -> Report:
+    """`sketch` gives the scheme and the hash, but not k or a window. `starting` hears of each step."""
+    starting("exact computation")
+    parts = split(events, settings)
+    trial = _Trial(parts)
+    methods = []
+    for k in settings.ks:
+        starting(f"k = {k}")
+        sized = dataclasses.replace(sketch, k=k, window=None, seen_filter=True)
+        methods.append(trial.measure("sketch", k, Fitted(parts.training, sized)))
+    starting("baselines")
+    methods += [trial.measure("exact", None, trial.exact), *trial.baselines()]
+    counts = parts.users, parts.items, parts.ratings, len(parts.sampled), parts.test.size
+    return Report(*counts, trial.relevant_from, methods)
+
+
+def _root_mean_square(errors: Array) -> float | None:
+    defined = errors[~np.isnan(errors)]
+    return float(np.sqrt(np.mean(defined**2))) if len(defined) else None
+
+
+class _Trial:
+    """One split, and the true answers on it."""
+
+    def __init__(self, parts: Split) -> None:
+        self._parts = parts
+        self.exact = Fitted.exactly(parts.training)
+        # Every fit numbers users alike, by their first row in the same training ratings.
+        self._users = self.exact.population.find(names_of(parts.sampled, "user"))
+        self._nearest = self.exact.population.neighbors(self._users, NEIGHBORS, "jaccard")
+        self._pairs = parts.test.users.to_text(), parts.test.items.to_text()
+        self._ratings = parts.test.ratings.astype(np.float64)
+        self.relevant_from = float(np.quantile(parts.training.ratings, 0.5, method="lower"))
+        self._relevant: dict[str, set[str]] = defaultdict(set)
+        for user, item, rating in zip(*self._pairs, self._ratings.tolist(), strict=True):
+            if rating >= self.relevant_from:
+                self._relevant[user].add(item)
+
+    def measure(self, method: str, k: int | None, fitted: Fitted) -> Measures:
+        true, present = self._nearest, self._nearest["user"] != NOBODY
+        estimated = fitted.population.compare(self._users, true["user"])
+        predicted = np.array([each.rating for each in fitted.predict_many(*self._pairs)])
+        return Measures(
+            method,
+            k,
+            fitted.bytes_per_user,
+            fitted.whole_share,
+            _root_mean_square((estimated["jaccard"] - true["jaccard"])[present]),
+            _root_mean_square((estimated["kendall"] - true["kendall"])[present]),
+            self._recall(fitted),
+            _root_mean_square(predicted - self._ratings),
+            self._ndcg(lambda user: fitted.recommend(user, TOP)),
+        )
+
+    def baselines(self) -> list[Measures]:
+        """All from the full lists."""
+        population, training, test = self.exact.population, self._parts.training, self._parts.test
+        biased = baseline_ratings(population, population.find(test.users), population.items.find(test.items))
+        mean = training.ratings.mean(dtype=np.float64)
+        rated = defaultdict(list)
+        users = population.find(training.users)
+        theirs = training.take(np.flatnonzero(np.isin(users, self._users)))
+        for user, item in zip(theirs.users.to_text(), theirs.items.to_text(), strict=True):
+            rated[user].append(item)
+        return [
+            Measures("bias baseline", rating_rmse=_root_mean_square(biased - self._ratings)),
+            Measures("global mean", rating_rmse=_root_mean_square(mean - self._ratings)),
+            Measures(
+                "popularity", ndcg=self._ndcg(lambda user: self.exact.recommend(n=TOP, exclude=rated[user]))
+            ),
+        ]
+
+    def _recall(self, fitted: Fitted) -> float | None:
+        """The share of the true neighbors found. One who ties with the last of them counts."""
+        present = self._nearest["user"] != NOBODY
+        if not present.any():
+            return None
+        found = fitted.population.neighbors(self._users, NEIGHBORS, "jaccard")["user"]
+        true_scores = self.exact.population.compare(self._users, found)["jaccard"]
+        floors = np.where(present, self._nearest["jaccard"], np.inf).min(axis=1, keepdims=True)
+        return float(np.count_nonzero(true_scores >= floors) / np.count_nonzero(present))
+
+    def _ndcg(self, recommend: Callable[[str], list[Recommendation]]) -> float | None:
+        gains = [
+            _DISCOUNTS[[place for place, each in enumerate(recommend(user)) if each.item in relevant]].sum()
+            / _DISCOUNTS[: len(relevant)].sum()
+            for user, relevant in self._relevant.items()
+        ]
+        return float(np.mean(gains)) if gains else None

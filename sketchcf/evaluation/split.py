@@ -1,0 +1,74 @@
+"""From events to the ratings that stand at their end, split for training and testing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sketchcf.arrays import group_by
+from sketchcf.compiled import Array
+from sketchcf.evaluation.report import EvaluationSettings
+from sketchcf.events import ERASE, RATE, Events
+from sketchcf.names import Names
+from sketchcf.times import NEVER
+from sketchcf.vocabulary import Vocabulary
+
+_FEWEST_RATINGS = 50
+
+
+class Split(NamedTuple):
+    training: Events
+    test: Events  # the held-out ratings of the sampled users
+    sampled: list[str]  # they have ratings in `training`
+    users: int
+    items: int
+    ratings: int
+
+
+def _numbered(names: Names) -> tuple[Array, int]:
+    vocabulary = Vocabulary()
+    return vocabulary.add(names), vocabulary.size
+
+
+def standing_ratings(events: Events) -> Events:
+    """The ratings that no later event has replaced, taken back or erased, in their order."""
+    (users, user_count), (items, item_count) = _numbered(events.users), _numbered(events.items)
+    alive = events.ops != ERASE
+    if not alive.all():
+        order, offsets = group_by(users, user_count)
+        for user in np.unique(users[~alive]).tolist():
+            rows = order[offsets[user] : offsets[user + 1]]
+            alive[rows] &= events.times[rows] > _last_mark(events.ops[rows], events.times[rows])
+    rows = np.flatnonzero(alive)
+    pairs = users[rows] * item_count + items[rows]
+    order = np.lexsort((events.times[rows], pairs))
+    newest = rows[order[np.diff(pairs[order], append=-1) != 0]]
+    return events.take(np.sort(newest[events.ops[newest] == RATE]))
+
+
+def _last_mark(ops: Array, times: Array) -> int:
+    """The time up to which one user's events are erased."""
+    mark = newest = NEVER
+    for op, time in zip(ops.tolist(), times.tolist(), strict=True):
+        if time > mark:
+            newest = max(newest, time)
+            mark = newest if op == ERASE else mark
+    return mark
+
+
+def split(events: Events, settings: EvaluationSettings) -> Split:
+    ratings, random = standing_ratings(events), np.random.default_rng(settings.seed)
+    if ratings.size < _FEWEST_RATINGS:
+        raise ValueError(f"evaluating takes at least {_FEWEST_RATINGS} ratings, and there are {ratings.size}")
+    users, user_count = _numbered(ratings.users)
+    held = random.permutation(ratings.size) < settings.held_out * ratings.size
+    training = np.flatnonzero(~held)
+    first_rows = training[np.unique(users[training], return_index=True)[1]]
+    chosen = random.permutation(first_rows)[: settings.sample]
+    return Split(
+        ratings.take(training),
+        ratings.take(np.flatnonzero(held & np.isin(users, users[chosen]))),
+        ratings.users.take(chosen).to_text(),
+        user_count,
+        _numbered(ratings.items)[1],
+        ratings.size,
+    )
