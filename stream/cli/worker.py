@@ -1,0 +1,70 @@
+"""`sketchcf worker`, and the commands that look after its topics."""
+
+import shlex
+import signal
+import threading
+from typing import Any
+
+import click
+import msgspec
+
+from sketchcf.settings import SearchSettings, SketchSettings
+from stream.cli.options import option, options_of
+from stream.formats import FormatSettings
+from stream.kafka.settings import ClusterSettings, TopicSettings, WorkerSettings
+from stream.settings import ListSettings, MetricsSettings
+
+
+@click.command()
+@options_of(ClusterSettings, "cluster")
+@options_of(WorkerSettings, "worker")
+@options_of(TopicSettings, "topics")
+@options_of(MetricsSettings, "metrics")
+@options_of(SketchSettings, "sketch")
+@options_of(ListSettings, "lists")
+@options_of(SearchSettings, "search")
+@options_of(FormatSettings, "formats")
+def worker(**settings: Any) -> None:
+    """Read ratings from Kafka, and publish the lists of neighbors that change."""
+    stop = threading.Event()
+    for number in signal.SIGTERM, signal.SIGINT:
+        # Only a flag: an exception from a handler would discard records that were already read.
+        signal.signal(number, lambda *_: stop.set())
+    from stream.kafka.service import ServiceSettings, run_worker
+
+    run_worker(ServiceSettings(**settings), stop)
+
+
+@click.command()
+@options_of(TopicSettings, "names")
+@options_of(SketchSettings, "sketch")
+@options_of(ListSettings, "lists")
+@option("--json", "as_json", is_flag=True, help="Print JSON in place of kafka-topics.sh arguments.")
+def topics(names: TopicSettings, sketch: SketchSettings, lists: ListSettings, as_json: bool) -> None:
+    """Print the topics that a worker needs, for making them in advance."""
+    from stream.kafka.topics import DEFAULT_PARTITIONS, plan_topics
+
+    plans = plan_topics(names, sketch, lists, names.partitions or DEFAULT_PARTITIONS)
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(plans)))
+        return
+    for plan in plans:
+        config = [part for key, value in plan.config.items() for part in ("--config", f"{key}={value}")]
+        click.echo(
+            shlex.join(["--create", "--topic", plan.name, "--partitions", str(plan.partitions), *config])
+        )
+
+
+@click.command("resume-input")
+@options_of(ClusterSettings, "cluster")
+@options_of(TopicSettings, "names")
+def resume_input(cluster: ClusterSettings, names: TopicSettings) -> None:
+    """Accept that unread input is gone, so that the workers can go on. Stop them first."""
+    from stream.kafka import deployment
+    from stream.kafka.cluster import Cluster
+
+    moved = deployment.resume_input(Cluster(cluster), names)
+    for (topic, number), offset in sorted(moved.items()):
+        click.echo(f"{topic} partition {number}: reading goes on from offset {offset}")
+    if not moved:
+        click.echo("no input is missing; nothing was changed")

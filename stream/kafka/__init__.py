@@ -1,0 +1,1 @@
+"""The Kafka worker, which drives the three steps from topics."""

@@ -1,0 +1,209 @@
+"""The connection to a Kafka cluster: its clients, and questions about its topics."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+
+from stream.errors import StreamError
+from stream.kafka.settings import ClusterSettings
+
+log = logging.getLogger(__name__)
+
+Partition: TypeAlias = tuple[str, int]
+Offsets: TypeAlias = dict[Partition, int]
+Client = TypeVar("Client")
+
+PATIENCE = 10.0  # seconds for an answer at start
+_SECONDS_BETWEEN_WARNINGS = 30
+_DENIED = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+}
+_DEFAULTS = {
+    "client.id": "sketchcf",
+    "log_level": 0,  # errors come through the callback, once
+    "socket.nagle.disable": True,
+    "socket.keepalive.enable": True,
+    "retry.backoff.ms": 5,  # at the default, back-to-back transactions take 105 ms each
+    "reconnect.backoff.max.ms": 1000,
+}
+
+
+@dataclass(frozen=True)
+class Topic:
+    id: str
+    partitions: int
+
+
+@dataclass(frozen=True)
+class TopicPlan:
+    name: str
+    partitions: int
+    config: Mapping[str, object] = field(default_factory=dict)
+
+
+class Unreachable(StreamError):
+    """The cluster did not answer. A running worker asks again later."""
+
+
+def refuse_if_denied(error: KafkaError, action: str) -> None:
+    if error.code() in _DENIED:
+        raise StreamError(
+            f"Kafka does not let this user {action} ({error.name()}); docs/security.md lists the ACLs"
+        )
+
+
+def topic_partitions(offsets: Offsets) -> list[TopicPartition]:
+    return [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
+
+
+class Cluster:
+    def __init__(self, settings: ClusterSettings) -> None:
+        """Connect, or raise a StreamError that says why not."""
+        self._brokers = settings.brokers
+        self._given = settings.client_config()
+        self._last_error: KafkaError | None = None
+        self._connected = False
+        self._warned_at = -float("inf")
+        self.admin = self._client(AdminClient, {})
+        try:
+            self.id = self._wait(self.admin.describe_cluster(request_timeout=PATIENCE)).cluster_id
+        except KafkaException as error:
+            cause = self._redacted((self._last_error or error.args[0]).str())
+            raise Unreachable(f"cannot reach a Kafka broker at {self._brokers}: {cause}") from None
+        self._connected = True
+
+    def consumer(self, config: Mapping[str, object]) -> Consumer:
+        return self._client(Consumer, config)
+
+    def producer(self, config: Mapping[str, object]) -> Producer:
+        return self._client(Producer, config)
+
+    def describe(self, names: Iterable[str], timeout: float = PATIENCE) -> dict[str, Topic]:
+        """Those of the topics that exist."""
+        asked = self.admin.describe_topics(TopicCollection(list(names)), request_timeout=timeout)
+        found = {
+            name: self.answer(future, f"describe the topic {name}", KafkaError.UNKNOWN_TOPIC_OR_PART)
+            for name, future in asked.items()
+        }
+        return {name: Topic(str(it.topic_id), len(it.partitions)) for name, it in found.items() if it}
+
+    def create(self, plans: Iterable[TopicPlan]) -> dict[str, Topic]:
+        """Make topics with the cluster's default replication, unless someone else just has."""
+        new = [
+            NewTopic(plan.name, plan.partitions, -1, config={key: str(it) for key, it in plan.config.items()})
+            for plan in plans
+        ]
+        if not new:
+            return {}
+        for name, future in self.admin.create_topics(new, request_timeout=3 * PATIENCE).items():
+            self.answer(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS)
+        return patiently(lambda: self._describe_all([topic.topic for topic in new]))
+
+    def _describe_all(self, names: list[str]) -> dict[str, Topic]:
+        found = self.describe(names)
+        if len(found) < len(names):
+            raise Unreachable(f"Kafka has not yet made the topics {', '.join(names)}")
+        return found
+
+    def configs(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
+        resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+        return {
+            resource.name: {
+                key: entry.value
+                for key, entry in self.answer(future, f"read the settings of {resource.name}").items()
+            }
+            for resource, future in self.admin.describe_configs(resources, request_timeout=PATIENCE).items()
+        }
+
+    def starts(self, partitions: Iterable[Partition], timeout: float = PATIENCE) -> Offsets:
+        return self._offsets(partitions, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED, timeout)
+
+    def ends(self, partitions: Iterable[Partition], *, stable: bool, timeout: float = PATIENCE) -> Offsets:
+        """The stable end stops before any open transaction, and so before committed records behind it."""
+        level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+        return self._offsets(partitions, OffsetSpec.latest(), level, timeout)
+
+    def _offsets(self, partitions: Iterable[Partition], which: Any, level: Any, timeout: float) -> Offsets:
+        wanted = {TopicPartition(*partition): which for partition in partitions}
+        asked = (
+            self.admin.list_offsets(wanted, isolation_level=level, request_timeout=timeout) if wanted else {}
+        )
+        return {
+            (it.topic, it.partition): self.answer(future, f"list the offsets of {it.topic}").offset
+            for it, future in asked.items()
+        }
+
+    def answer(self, future: Future[Any], action: str, *harmless: int) -> Any:
+        """The result of an admin request, or None after one of the harmless errors."""
+        try:
+            return self._wait(future)
+        except KafkaException as failure:
+            error = failure.args[0]
+            if error.code() in harmless:
+                return None
+            refuse_if_denied(error, action)
+            raise Unreachable(f"Kafka could not {action}: {self._redacted(error.str())}") from None
+
+    def _wait(self, future: Future[Any]) -> Any:
+        while True:
+            try:
+                return future.result(0.05)
+            except TimeoutError:
+                self.admin.poll(0)  # a wrong password reaches only the error callback
+            error = self._last_error
+            if not self._connected and error is not None and error.code() == KafkaError._AUTHENTICATION:
+                raise StreamError(
+                    f"Kafka at {self._brokers} refused the login: {self._redacted(error.str())}"
+                )
+
+    def _client(self, kind: Callable[[dict[str, Any]], Client], config: Mapping[str, object]) -> Client:
+        defaults = _DEFAULTS | ({"log_level": 7} if "debug" in self._given else {})
+        try:
+            return kind({**defaults, **config, **self._given, "error_cb": self.note})
+        except (KafkaException, TypeError, ValueError) as error:
+            cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+            raise StreamError(f"a Kafka setting is wrong: {self._redacted(cause)}") from None
+
+    def note(self, error: KafkaError) -> None:
+        """Take note of an error that librdkafka recovers from by itself."""
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:  # follows the error that says why
+            return
+        self._last_error = error
+        if self._connected and time.monotonic() - self._warned_at > _SECONDS_BETWEEN_WARNINGS:
+            self._warned_at = time.monotonic()
+            log.warning("trouble with Kafka; retrying", extra={"cause": self._redacted(error.str())})
+
+    def _redacted(self, text: str) -> str:
+        for name, value in self._given.items():
+            if value and any(word in name for word in ("password", "secret", "pem", "passphrase", "config")):
+                text = text.replace(value, "[hidden]")
+        return text
+
+
+def patiently(ask: Callable[[], Client]) -> Client:
+    """Ask until there is an answer, for a while. New topics take a moment to reach every broker."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return ask()
+        except Unreachable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)

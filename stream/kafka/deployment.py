@@ -1,0 +1,162 @@
+"""The topics of one name: making them, joining them, and noticing when one is replaced."""
+
+import time
+
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError
+
+from sketchcf.settings import SketchSettings
+from sketchcf.sketch.hashing import differences, fingerprint
+from stream.errors import StreamError
+from stream.kafka.cluster import PATIENCE, Cluster, Offsets, Partition, Topic, patiently, topic_partitions
+from stream.kafka.ledger import Founding, InputStart, Ledger
+from stream.kafka.settings import TopicSettings
+from stream.kafka.topics import DEFAULT_PARTITIONS, check_topics, largest_message, plan_topics
+from stream.settings import ListSettings
+
+RESUME = "to go on with what the topic holds now, stop all workers and run `sketchcf resume-input`"
+START_ANEW = "start anew under another --name and --output, which reads the input from its beginning"
+
+
+class Deployment:
+    def __init__(
+        self, cluster: Cluster, names: TopicSettings, sketch: SketchSettings, lists: ListSettings
+    ) -> None:
+        """Make the topics that are missing, and refuse any that do not fit these settings."""
+        self.cluster, self.names = cluster, names
+        shared = [names.events, names.sketches, names.output]
+        self.topics = cluster.describe([*names.input, *shared, names.rejected, names.ledger])
+        _require_inputs(names, self.topics)
+        existing = [self.topics[name].partitions for name in shared if name in self.topics]
+        self.partitions = names.partitions or [*existing, DEFAULT_PARTITIONS][0]
+        plans = plan_topics(names, sketch, lists, self.partitions)
+        self.largest_message = largest_message(plans)
+
+        self.topics |= cluster.create(plan for plan in plans[:1] if plan.name not in self.topics)
+        self.ledger = Ledger(cluster, names.ledger, names.owner_group)
+        if self.ledger.founding:
+            # Before any topic is made: one that has gone must not come back empty.
+            self.topics |= cluster.describe(shared)
+            self._check_founding(self.ledger.founding, sketch)
+        self.topics |= cluster.create(plan for plan in plans if plan.name not in self.topics)
+        check_topics(cluster, plans, self.topics)
+        if not self.ledger.founding:
+            self._check_founding(self._found(sketch), sketch)
+        new = [name for name in names.input if name not in self.ledger.inputs]
+        self.ledger.append(*(_input_start(cluster, name, self.topics[name]) for name in new))
+        self._check_inputs(self.topics)
+
+    def partitions_of(self, *topics: str) -> list[Partition]:
+        return [(name, number) for name in topics for number in range(self.topics[name].partitions)]
+
+    def input_start(self, partition: Partition) -> int:
+        """Where to read a partition for which no offset is committed."""
+        starts = self.ledger.inputs[partition[0]].starts
+        return starts[partition[1]] if partition[1] < len(starts) else 0
+
+    def check_unchanged(self, timeout: float) -> None:
+        """librdkafka does not notice a topic that was deleted and made again, so ask."""
+        now = self.cluster.describe(self.topics, timeout)
+        if now.keys() != self.topics.keys():
+            # A broker that has just started may not know its topics yet.
+            time.sleep(timeout)
+            now = self.cluster.describe(self.topics, timeout)
+        _require_inputs(self.names, now)
+        self._check_inputs(now)
+        for name in self.topics.keys() - set(self.names.input):
+            if now.get(name) != self.topics[name]:
+                remedy = (
+                    "restart the worker" if name in (self.names.output, self.names.rejected) else START_ANEW
+                )
+                raise StreamError(
+                    f"the topic {name} was deleted, made again or given more partitions; {remedy}"
+                )
+        self.topics = now
+
+    def _found(self, sketch: SketchSettings) -> Founding:
+        names = self.names
+        partitions = self.partitions_of(names.sketches, names.output)
+        ends = patiently(lambda: self.cluster.ends(partitions, stable=False))
+        self.ledger.refresh()  # the records may be those of a worker that started a moment ago
+        if not self.ledger.founding:
+            for (topic, _), end in ends.items():
+                if end:
+                    # A worker would take them for its own, and delete the lists that it cannot explain.
+                    raise StreamError(
+                        f"the topic {topic} has records that {names.ledger} does not account for; "
+                        "delete that topic, or choose another --name and --output"
+                    )
+            ids = {name: self.topics[name].id for name in (names.events, names.sketches)}
+            self.ledger.append(Founding(fingerprint(sketch), names.output, self.partitions, ids))
+        assert self.ledger.founding
+        return self.ledger.founding
+
+    def _check_founding(self, founding: Founding, sketch: SketchSettings) -> None:
+        different = [differences(founding.fingerprint, sketch)]
+        for name, value in ("output", self.names.output), ("partitions", self.names.partitions):
+            if value not in (None, getattr(founding, name)):
+                different.append(f"{name} is {getattr(founding, name)} there and {value} here")
+        if any(different):
+            raise StreamError(
+                f"the topics of {self.names.name} were made with other settings: "
+                f"{'; '.join(filter(None, different))}. Use the same, or another --name and --output"
+            )
+        for name, founded in founding.topic_ids.items():
+            if self.topics.get(name) != Topic(founded, founding.partitions):
+                raise StreamError(
+                    f"the topic {name} was deleted, made again or given more partitions; {START_ANEW}"
+                )
+
+    def _check_inputs(self, topics: dict[str, Topic]) -> None:
+        for name in self.names.input:
+            if topics[name].id != self.ledger.inputs[name].id:
+                raise StreamError(
+                    f"the input topic {name} was deleted and made again, so unread events may be lost; {RESUME}"
+                )
+
+
+def _require_inputs(names: TopicSettings, topics: dict[str, Topic]) -> None:
+    for name in names.input:
+        if name not in topics:
+            raise StreamError(
+                f"the input topic {name} does not exist; create it, as `sketchcf produce` does, or give --input"
+            )
+
+
+def _input_start(cluster: Cluster, name: str, topic: Topic, replaces: bool = False) -> InputStart:
+    partitions = [(name, number) for number in range(topic.partitions)]
+    starts = patiently(lambda: cluster.starts(partitions))
+    return InputStart(name, topic.id, [starts[partition] for partition in partitions], replaces)
+
+
+def resume_input(cluster: Cluster, names: TopicSettings) -> Offsets:
+    """Accept that unread input is gone. Returns the partitions whose reading moved, with the new offsets."""
+    topics = cluster.describe([*names.input, names.ledger])
+    _require_inputs(names, topics)
+    if names.ledger not in topics:
+        raise StreamError(f"no worker has run under the name {names.name}")
+    ledger, group = Ledger(cluster, names.ledger, names.owner_group), names.intake_group
+    asked = cluster.admin.list_consumer_group_offsets(
+        [ConsumerGroupTopicPartitions(group)], request_timeout=PATIENCE
+    )
+    listed = cluster.answer(asked[group], f"read the offsets of {group}").topic_partitions
+    committed = {(it.topic, it.partition): it.offset for it in listed if it.offset >= 0}
+    records = [_input_start(cluster, name, topics[name], replaces=True) for name in names.input]
+    moved: Offsets = {}
+    for record in records:
+        known = ledger.inputs.get(record.topic, record)
+        firsts = {(record.topic, number): first for number, first in enumerate(record.starts)}
+        ends = cluster.ends(firsts, stable=False)
+        for partition, first in firsts.items():
+            at = committed.get(partition, [*known.starts[partition[1] :], 0][0])
+            if known.id != record.id or not first <= at <= ends[partition]:
+                moved[partition] = first
+    if moved:
+        change = [ConsumerGroupTopicPartitions(group, topic_partitions(moved))]
+        future = cluster.admin.alter_consumer_group_offsets(change, request_timeout=PATIENCE)[group]
+        result = cluster.answer(future, f"move the offsets of {group}", KafkaError.UNKNOWN_MEMBER_ID)
+        if result is None or any(it.error for it in result.topic_partitions):
+            raise StreamError(
+                "a worker is still running, or was killed in the last 10 seconds; stop all and repeat"
+            )
+        ledger.append(*records)
+    return moved

@@ -1,0 +1,182 @@
+"""The intake step on Kafka: from the input topics to the events topic and the rejected topic."""
+
+import hashlib
+import logging
+import time
+
+import numpy as np
+from confluent_kafka import Message
+
+from sketchcf.times import DAY
+from stream.batches import DecoderUnavailable
+from stream.errors import StreamError
+from stream.formats import FormatSettings, make_decoder
+from stream.kafka.cluster import Offsets, Partition, Unreachable
+from stream.kafka.deployment import RESUME, Deployment
+from stream.kafka.ledger import Trust
+from stream.kafka.membership import Membership
+from stream.kafka.reader import CHUNK, OffsetGone, Reader, offset_of, partition_of
+from stream.kafka.transactions import Aborted, Transactions
+from stream.metrics import Metrics
+from stream.steps.breaker import Breaker, Verdict, fits
+from stream.steps.intake import IntakeBatch, rejected_record
+
+log = logging.getLogger(__name__)
+
+_BATCH_SECONDS = 1.0
+_BATCH_BYTES = 64 * 2**20
+_DECODER_PAUSE = 2.0
+
+
+class Forwarder:
+    def __init__(
+        self,
+        deployment: Deployment,
+        formats: FormatSettings,
+        stop_on_rejects: bool,
+        transactions: Transactions,
+        metrics: Metrics,
+    ) -> None:
+        self._deployment, self._transactions, self._metrics = deployment, transactions, metrics
+        cluster, names = deployment.cluster, deployment.names
+        self._decoder = make_decoder(formats)
+        self._decoding = hashlib.sha256(repr((formats, sorted(names.input))).encode()).hexdigest()[:16]
+        self._breaker = Breaker() if stop_on_rejects else None
+        self.member = Membership(cluster, names.intake_group, names.input, metrics)
+        self.reader = Reader(cluster, names.intake_group, f"retention has deleted unread events; {RESUME}")
+        self._committed: Offsets = {}
+        self._batch = IntakeBatch(deployment.partitions)
+        self._undecoded: list[Message] = []
+        self._paused_until = 0.0
+        self.has_backlog = False
+
+    @property
+    def is_settled(self) -> bool:
+        reading = self.member.joined and self.member.assigned == self._committed.keys()
+        return reading and self.reader.positions == self._committed and self.reader.is_at_end()
+
+    def lag(self) -> int:
+        return self.reader.lag() + sum(at - self._committed[it] for it, at in self.reader.positions.items())
+
+    def close(self) -> None:
+        self.member.close()
+        self.reader.close()
+
+    def step(self) -> bool:
+        """Forward the input that is waiting. Returns whether there was any."""
+        self._follow_assignment()
+        if time.monotonic() < self._paused_until or not self._read():
+            return False
+        moved = {it: at for it, at in self.reader.positions.items() if at != self._committed[it]}
+        if not moved or not self._may_commit():
+            return self.has_backlog
+        names, batch = self._deployment.names, self._batch
+        records = {(names.events, number): some for number, some in batch.packed().items()}
+        if batch.rejected:
+            records[names.rejected, 0] = batch.rejected
+        try:
+            unkeyed = {partition: [(None, value) for value in some] for partition, some in records.items()}
+            self._transactions.commit(unkeyed, self.member, moved)
+        except Aborted:
+            self._rewind()
+            return True
+        self._committed |= moved
+        self._batch = IntakeBatch(self._deployment.partitions)
+        self._account_for(batch)
+        return True
+
+    def _follow_assignment(self) -> None:
+        if taken := self.member.taken():
+            if self.reader.positions != self._committed:
+                self._rewind()
+            self.reader.stop(taken)
+            self._committed = dict(self.reader.positions)
+        if new := self.member.assigned - self._committed.keys():
+            try:
+                starts = self.progress(list(new))
+            except Unreachable:
+                return
+            self.reader.start(starts)
+            self._committed |= starts
+
+    def _rewind(self) -> None:
+        """Drop what was read. Reading starts again from the offsets that Kafka says are committed."""
+        self.reader.stop(self._committed)
+        self._committed, self._undecoded = {}, []
+        self._batch = IntakeBatch(self._deployment.partitions)
+
+    def _read(self) -> bool:
+        """Add waiting records to the batch. False if some could not be decoded yet."""
+        deadline, self.has_backlog = time.monotonic() + _BATCH_SECONDS, False
+        try:
+            if self._undecoded:
+                self._decode()
+            for self._undecoded in self.reader.chunks(slack=CHUNK):
+                self._decode()
+                if time.monotonic() > deadline or self._batch.nbytes > _BATCH_BYTES:
+                    self.has_backlog = True
+                    break
+        except DecoderUnavailable as error:
+            log.warning("intake is paused", extra={"cause": str(error)})
+            self._metrics.decoder_up.set(0)
+            self._paused_until = time.monotonic() + _DECODER_PAUSE
+            return False
+        except OffsetGone:
+            self._deployment.check_unchanged(timeout=2)  # a topic made again is the better explanation
+            raise
+        self._metrics.decoder_up.set(1)
+        return True
+
+    def _decode(self) -> None:
+        messages, now = self._undecoded, time.time_ns()
+        values = list(map(Message.value, messages))
+        keys = list(map(Message.key, messages)) if self._decoder.needs_keys else None
+        millis = np.array([stamp for _, stamp in map(Message.timestamp, messages)], np.int64)
+        # A record without a time, or from a clock that is days ahead, counts as arriving now.
+        received = np.where((millis < 0) | (millis > (now + DAY) // 10**6), now, millis * 10**6)
+        decoded = self._decoder.decode(values, keys, received)
+        rejected = []
+        for rejection in decoded.rejections:
+            message = messages[rejection.position]
+            source = partition_of(message), offset_of(message), message.value()
+            rejected.append(rejected_record(rejection.reason, rejection.message, *source))
+        self._batch.add(decoded, len(messages), int(received.min()), rejected)
+        self._undecoded = []
+
+    def _is_trusted(self) -> bool:
+        return self._deployment.ledger.trusted.get(self._decoding, False)
+
+    def _may_commit(self) -> bool:
+        if self._breaker is None:
+            return True
+        batch, ledger = self._batch, self._deployment.ledger
+        for _ in range(2):
+            facts = self._is_trusted(), not self.has_backlog, batch.nbytes > _BATCH_BYTES, time.monotonic()
+            verdict = self._breaker.judge(batch, *facts)
+            if verdict is not Verdict.STOP:
+                return verdict is Verdict.COMMIT
+            ledger.refresh()  # another worker may have seen good records
+        if self._is_trusted():
+            ledger.append(Trust(self._decoding, False))  # or each restart would let more through
+        raise StreamError(
+            f"nearly all records are rejected, the last because {batch.last_cause}. The last "
+            f"{len(batch.rejected):,} were not committed: correct --format or the field options and start "
+            f"again, or pass --no-stop-on-rejects to send them to {self._deployment.names.rejected}"
+        )
+
+    def _account_for(self, batch: IntakeBatch) -> None:
+        metrics = self._metrics
+        counts = {"accepted": batch.accepted, "rejected": len(batch.rejected), "ignored": batch.ignored}
+        for outcome, count in counts.items():
+            metrics.events.labels(outcome).inc(count)
+        for reason, count in batch.reasons.items():
+            metrics.rejections.labels(reason.name.lower()).inc(count)
+        if self._breaker:
+            self._breaker.committed(batch, time.monotonic())
+        if fits(batch) and not self._is_trusted():
+            self._deployment.ledger.append(Trust(self._decoding, True))
+
+    def progress(self, partitions: list[Partition]) -> Offsets:
+        """How far all workers together have forwarded these partitions."""
+        found = self.member.committed(partitions)
+        return {it: self._deployment.input_start(it) if at is None else at for it, at in found.items()}

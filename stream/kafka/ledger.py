@@ -1,0 +1,110 @@
+"""The settings topic: the facts on which all workers of one name must agree.
+
+It has one partition, so everyone reads the same records in the same order.
+"""
+
+import time
+
+import msgspec
+from confluent_kafka import KafkaError, Message
+
+from sketchcf.sketch.records import NewerFormatError
+from stream.errors import StreamError
+from stream.kafka.cluster import PATIENCE, Cluster, Unreachable, patiently, refuse_if_denied
+from stream.kafka.reader import Reader, offset_of
+
+VERSION = 1
+
+
+class _Versioned(msgspec.Struct, kw_only=True):
+    format: int = VERSION
+
+
+class Founding(_Versioned, tag="founding"):
+    """The first of these holds for good."""
+
+    fingerprint: dict[str, object]
+    output: str
+    partitions: int
+    topic_ids: dict[str, str]
+
+
+class InputStart(_Versioned, tag="input"):
+    """Where reading of an input topic began. The first holds until one that `replaces` it."""
+
+    topic: str
+    id: str
+    starts: list[int]
+    replaces: bool = False
+
+
+class Trust(_Versioned, tag="trust"):
+    """Whether a way of decoding has been seen to fit the input. The last holds."""
+
+    decoding: str
+    trusted: bool
+
+
+class Ledger:
+    def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
+        self._cluster, self._topic, self._group = cluster, topic, group
+        self._next = 0
+        self.founding: Founding | None = None
+        self.inputs: dict[str, InputStart] = {}
+        self.trusted: dict[str, bool] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        partition = self._topic, 0
+        end = patiently(lambda: self._cluster.ends([partition], stable=False))[partition]
+        if self._next >= end:
+            return
+        reader = Reader(
+            self._cluster, self._group, "its records must never be deleted; start anew under another --name"
+        )
+        try:
+            reader.start({partition: self._next})
+            deadline = time.monotonic() + PATIENCE
+            while reader.positions[partition] < end:
+                if time.monotonic() > deadline:
+                    raise Unreachable(f"Kafka did not send the records of {self._topic}")
+                for chunk in reader.chunks(wait=0.05, slack=end):
+                    for message in chunk:
+                        self._take(message)
+            self._next = reader.positions[partition]
+        finally:
+            reader.close()
+
+    def append(self, *records: Founding | InputStart | Trust) -> None:
+        """Write records, then read on to learn whether they won."""
+        if not records:
+            return
+        producer = self._cluster.producer({"acks": "all", "linger.ms": 0})
+        errors: list[KafkaError | None] = []
+        for record in records:
+            value = msgspec.json.encode(record)
+            producer.produce(
+                self._topic, value, partition=0, on_delivery=lambda error, _: errors.append(error)
+            )
+        unsent = producer.flush(PATIENCE)
+        for error in filter(None, errors):
+            refuse_if_denied(error, f"write to {self._topic}")
+        if unsent or any(errors):
+            raise Unreachable(f"Kafka did not take a record for {self._topic}")
+        self.refresh()
+
+    def _take(self, message: Message) -> None:
+        where = f"record {offset_of(message)} of {self._topic}"
+        try:
+            version = msgspec.json.decode(message.value() or b"", type=_Versioned).format
+            if version > VERSION:
+                raise StreamError(str(NewerFormatError(where, version, VERSION)))
+            record = msgspec.json.decode(message.value() or b"", type=Founding | InputStart | Trust)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise StreamError(f"{where} was not written by sketchcf; choose another --name") from None
+        if isinstance(record, Founding):
+            self.founding = self.founding or record
+        elif isinstance(record, Trust):
+            self.trusted[record.decoding] = record.trusted
+        elif record.replaces or record.topic not in self.inputs:
+            self.inputs[record.topic] = record

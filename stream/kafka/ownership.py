@@ -1,0 +1,150 @@
+"""Which users this worker may write for, and the catching up that earns it the right."""
+
+import logging
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sketchcf.sketch.records import FormatError
+from stream.errors import StreamError
+from stream.kafka.cluster import Offsets, Unreachable
+from stream.kafka.deployment import START_ANEW, Deployment
+from stream.kafka.follower import Follower
+from stream.kafka.membership import Membership
+from stream.kafka.reader import Reader, has_reached
+from stream.kafka.transactions import InDoubt, Records, Transactions
+from stream.metrics import Metrics
+from stream.steps.match import Matcher
+
+log = logging.getLogger(__name__)
+
+_ASKING_SECONDS = 2.0
+_READBACK_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """An assigned partition that is catching up."""
+
+    start: int  # in the events topic
+    sketches: Offsets  # what must be read first
+    output: Offsets
+
+
+class Ownership:
+    def __init__(
+        self,
+        deployment: Deployment,
+        follower: Follower,
+        matcher: Matcher,
+        transactions: Transactions,
+        metrics: Metrics,
+    ) -> None:
+        self._deployment, self._names = deployment, deployment.names
+        self._follower, self._matcher, self._transactions = follower, matcher, transactions
+        cluster, group = deployment.cluster, self._names.owner_group
+        self._member = Membership(cluster, group, [self._names.events], metrics)
+        self._readback = Reader(cluster, group, "restart the worker")
+        self.events = Reader(cluster, group, f"events were deleted before they were applied; {START_ANEW}")
+        self._claims: dict[int, _Claim] = {}
+        # For each partition that may be written for: its committed offset in the events topic.
+        self.active: dict[int, int] = {}
+        # What has been read from each of them and not yet applied: offsets and records.
+        self.unapplied: dict[int, list[tuple[int, bytes | None]]] = {}
+
+    @property
+    def is_complete(self) -> bool:
+        return self._member.joined and len(self.active) == len(self._member.assigned)
+
+    def close(self) -> None:
+        for client in self._member, self._readback, self.events:
+            client.close()
+
+    def step(self) -> bool:
+        """Follow the group's decisions. Returns whether any catching up was done."""
+        self._release({number for _, number in self._member.taken()})
+        new = {number for _, number in self._member.assigned} - self.active.keys() - self._claims.keys()
+        if new:
+            try:
+                self._claim(new)
+            except Unreachable:
+                return False
+        if not self._claims:
+            return False
+        worked = self._read_back()
+        ready = [
+            number
+            for number, claim in self._claims.items()
+            if has_reached(self._follower.positions, claim.sketches)
+            and has_reached(self._readback.positions, claim.output)
+        ]
+        if ready:
+            self._activate(ready)
+        return worked or bool(ready)
+
+    def commit(self, records: Records, offsets: dict[int, int]) -> Offsets:
+        """Write for the partitions named in `offsets`, and move them there. Raises Aborted."""
+        try:
+            by_partition = {(self._names.events, number): offset for number, offset in offsets.items()}
+            ends = self._transactions.commit(records, self._member, by_partition)
+        except InDoubt:
+            self._release(offsets)  # and so claim them again, which finds out
+            raise
+        self.active.update(offsets)
+        return ends
+
+    def _claim(self, numbers: set[int]) -> None:
+        cluster, names = self._deployment.cluster, self._names
+        events, sketches, output = (
+            [(it, n) for n in numbers] for it in (names.events, names.sketches, names.output)
+        )
+        # This answers only when the last owner's transactions have ended, so the ends below cover them.
+        committed = self._member.committed(events)
+        starts = cluster.starts(events + output, _ASKING_SECONDS)
+        # A crashed worker's open transaction can hide committed records from the stable end.
+        own_ends = cluster.ends(sketches + output, stable=False, timeout=_ASKING_SECONDS)
+        everyone = cluster.ends(self._follower.reader.positions, stable=True, timeout=_ASKING_SECONDS)
+        for event_log, changelog, lists in zip(events, sketches, output, strict=True):
+            start = committed[event_log]
+            targets = everyone | {changelog: own_ends[changelog]}, {lists: own_ends[lists]}
+            self._claims[event_log[1]] = _Claim(starts[event_log] if start is None else start, *targets)
+        self._readback.start({partition: starts[partition] for partition in output})
+
+    def _read_back(self) -> bool:
+        """Learn what was last published, so that nothing already true is published again."""
+        latest: dict[bytes, bytes | None] = {}
+        deadline = time.monotonic() + _READBACK_SECONDS
+        for chunk in self._readback.chunks(slack=2 * len(self._claims)):
+            latest.update((key, message.value()) for message in chunk if (key := message.key()))
+            if time.monotonic() > deadline or len(latest) > 10_000:
+                break
+        if latest:
+            try:
+                self._matcher.remember(latest)
+            except FormatError as error:
+                raise StreamError(
+                    f"in the topic {self._names.output}, {error}; only sketchcf may write there. "
+                    "Delete the topic and restart the workers, which publish every list again"
+                ) from None
+        return bool(latest)
+
+    def _activate(self, numbers: list[int]) -> None:
+        starts = {number: self._claims.pop(number).start for number in numbers}
+        self._readback.stop((self._names.output, number) for number in numbers)
+        self._follower.pause(numbers)
+        self.events.start({(self._names.events, number): start for number, start in starts.items()})
+        self.active.update(starts)
+        self.unapplied.update((number, []) for number in numbers)
+        self._matcher.adopt(numbers, just_published=True)
+        log.info("writing for partitions", extra={"partitions": sorted(self.active)})
+
+    def _release(self, numbers: Collection[int]) -> None:
+        if not numbers:
+            return
+        self._readback.stop((self._names.output, number) for number in numbers)
+        self.events.stop((self._names.events, number) for number in numbers)
+        self._follower.resume(numbers)
+        self._matcher.release(numbers)
+        for number in numbers:
+            for held in self._claims, self.active, self.unapplied:
+                held.pop(number, None)

@@ -1,0 +1,70 @@
+"""The match step on Kafka: changed lists to the output topic."""
+
+import time
+from collections import defaultdict
+
+from stream.kafka.cluster import Partition
+from stream.kafka.ownership import Ownership
+from stream.kafka.transactions import Aborted
+from stream.metrics import Metrics
+from stream.steps.agenda import OWN_CHANGE, UNCHECKED
+from stream.steps.match import Matcher, Round
+
+# A round is sized to take about this long, so that new events do not wait behind it.
+_ROUND_SECONDS = 0.1
+_SMALLEST_ROUND, _LARGEST_ROUND = 64, 8192
+# Under a backlog, lists would be out of date at once, so a round comes only this often.
+_BACKLOG_SECONDS = 5.0
+# While events flow, other users' lists get this share of the time. After this long without, all of it.
+_SWEEP_SHARE, _QUIET_SECONDS = 0.4, 1.0
+_LATENCIES_SAMPLED = 256
+
+
+class Publisher:
+    def __init__(self, output: str, matcher: Matcher, ownership: Ownership, metrics: Metrics) -> None:
+        self._output, self._matcher, self._ownership, self._metrics = output, matcher, ownership, metrics
+        self._size = 1024
+        self._last_round = time.monotonic()
+        self._next_sweep = 0.0
+
+    def step(self, backlog: bool, last_change: float) -> bool:
+        """Search and publish one round. Returns whether there was one."""
+        started = time.monotonic()
+        if not backlog:
+            self._last_round = started
+        if self._matcher.is_settled or (backlog and started - self._last_round < _BACKLOG_SECONDS):
+            return False
+        sweep = started >= self._next_sweep or started - last_change > _QUIET_SECONDS
+        done = self._matcher.search(self._size, UNCHECKED if sweep else OWN_CHANGE)
+        self._last_round = time.monotonic()
+        if done is None:
+            return False
+        spent = time.monotonic() - started
+        if len(done.searched) >= self._size // 2:
+            fitting = len(done.searched) * _ROUND_SECONDS / spent
+            self._size = int(
+                min(_LARGEST_ROUND, max(_SMALLEST_ROUND, self._size / 2, min(4 * self._size, fitting)))
+            )
+        if sweep:
+            self._next_sweep = started + min(spent, 2 * _ROUND_SECONDS) / _SWEEP_SHARE
+        self._publish(done)
+        return True
+
+    def _publish(self, done: Round) -> None:
+        records: dict[Partition, list[tuple[bytes, bytes | None]]] = defaultdict(list)
+        for number, key, value in zip(done.partitions, done.keys, done.values, strict=True):
+            records[self._output, number].append((key, value))
+        if records:
+            try:
+                self._ownership.commit(
+                    records, {number: self._ownership.active[number] for _, number in records}
+                )
+            except Aborted:
+                return
+        latencies = self._matcher.commit(done)
+        for latency in latencies[:: 1 + len(latencies) // _LATENCIES_SAMPLED].tolist():
+            self._metrics.publish_latency.observe(latency)
+        deleted = done.values.count(None)
+        self._metrics.lists.labels("deleted").inc(deleted)
+        self._metrics.lists.labels("published").inc(len(done.keys) - deleted)
+        self._metrics.lists.labels("suppressed").inc(len(done.searched) - len(done.keys))

@@ -1,0 +1,115 @@
+"""Reading committed records from given offsets, outside any consumer group."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from stream.errors import StreamError
+from stream.kafka.cluster import Cluster, Offsets, Partition, refuse_if_denied, topic_partitions
+
+_CONFIG = {
+    "isolation.level": "read_committed",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,  # the only news of transaction markers, which take offsets
+    "auto.offset.reset": "error",
+    "fetch.queue.backoff.ms": 5,  # at the default, a full queue stalls reading for a second
+    "fetch.error.backoff.ms": 100,
+    "fetch.wait.max.ms": 200,
+    "queued.max.messages.kbytes": 16_384,
+    "topic.metadata.refresh.interval.ms": 10_000,
+}
+# Larger calls are slower for each record.
+CHUNK = 2000
+
+
+class OffsetGone(StreamError):
+    """The next record to read is no longer in its partition."""
+
+
+class Reader:
+    def __init__(self, cluster: Cluster, group: str, remedy: str) -> None:
+        """`group` is never joined. `remedy` says what to do when an offset is gone."""
+        self._cluster = cluster
+        self._consumer = cluster.consumer({"group.id": group, **_CONFIG})
+        self._remedy = remedy
+        self.positions: Offsets = {}  # the next offset of each partition being read
+        self._topics: set[str] = set()
+
+    def start(self, offsets: Offsets) -> None:
+        if offsets:
+            self._consumer.incremental_assign(topic_partitions(offsets))
+            self.positions.update(offsets)
+            self._topics.update(topic for topic, _ in offsets)
+
+    def stop(self, partitions: Iterable[Partition]) -> None:
+        if stopped := {it: self.positions.pop(it) for it in list(partitions) if it in self.positions}:
+            self._consumer.incremental_unassign(topic_partitions(stopped))
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def lag(self) -> int:
+        """Offsets between the positions and the ends last heard of."""
+        return sum(max(0, self._end(partition) - at) for partition, at in self.positions.items())
+
+    def is_at_end(self) -> bool:
+        return all(0 <= self._end(partition) <= at for partition, at in self.positions.items())
+
+    def _end(self, partition: Partition) -> int:
+        return self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
+
+    def chunks(self, wait: float = 0, slack: int = 0, size: int = CHUNK) -> Iterator[list[Message]]:
+        """The records that are waiting. It waits for the first, and for more while lag is over `slack`."""
+        messages = self._take(size, 0) or (self._take(1, wait) if wait else [])
+        heard = time.monotonic()
+        while messages or (self.lag() > slack and time.monotonic() - heard < 0.05):
+            if messages:
+                yield messages
+                heard = time.monotonic()
+            messages = self._take(size, 0 if messages else 0.002)
+
+    def _take(self, count: int, wait: float) -> list[Message]:
+        messages = self._consumer.consume(count, wait)
+        if any(map(Message.error, messages)):
+            records = [message for message in messages if not message.error()]
+            self._advance(records)
+            for message in messages:
+                if error := message.error():
+                    self._handle(message, error)
+            return records
+        self._advance(messages)
+        return messages
+
+    def _advance(self, records: list[Message]) -> None:
+        numbers = map(Message.partition, records)
+        keys = numbers if len(self._topics) == 1 else zip(map(Message.topic, records), numbers, strict=True)
+        for last in dict(zip(keys, records, strict=True)).values():
+            self.positions[partition_of(last)] = offset_of(last) + 1
+
+    def _handle(self, message: Message, error: KafkaError) -> None:
+        partition = partition_of(message)
+        if error.code() == KafkaError._PARTITION_EOF:
+            if partition in self.positions:
+                self.positions[partition] = max(self.positions[partition], offset_of(message))
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            raise OffsetGone(
+                f"offset {self.positions.get(partition)} of {partition[0]} partition {partition[1]}, "
+                f"the next to read, is not in the topic; {self._remedy}"
+            )
+        else:
+            refuse_if_denied(error, f"read the topic {partition[0]}")
+            self._cluster.note(error)
+
+
+def partition_of(message: Message) -> Partition:
+    return message.topic() or "", message.partition() or 0
+
+
+def offset_of(message: Message) -> int:
+    return message.offset() or 0
+
+
+def has_reached(positions: Offsets, targets: Offsets) -> bool:
+    return all(positions.get(partition, 0) >= target for partition, target in targets.items())

@@ -1,0 +1,80 @@
+"""The topics that a worker needs, and the check of ones that already exist."""
+
+import logging
+
+from sketchcf.names import MAX_ID_BYTES
+from sketchcf.settings import SketchSettings
+from sketchcf.sketch.records import largest_record
+from sketchcf.sketch.sketches import Rules
+from stream.errors import StreamError
+from stream.kafka.cluster import Cluster, Topic, TopicPlan, patiently
+from stream.kafka.settings import TopicSettings
+from stream.settings import ListSettings
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PARTITIONS = 12
+TOMBSTONE_SECONDS = 7 * 86_400
+_USUAL_MESSAGE_BYTES = 1_000_000
+# Small segments keep the uncompacted part, which a new owner must read, short.
+_SEGMENT_BYTES = 64 * 2**20
+_FOREVER = {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1}
+# With other values of these, a promise would break.
+_ESSENTIAL = set(_FOREVER)
+
+
+def plan_topics(
+    names: TopicSettings, sketch: SketchSettings, lists: ListSettings, partitions: int
+) -> list[TopicPlan]:
+    roll = round(1000 * names.roll_seconds)
+    segments = {"segment.ms": roll, "segment.bytes": _SEGMENT_BYTES}
+    compacted = {"cleanup.policy": "compact", "max.compaction.lag.ms": roll, **segments}
+    # JSON spells a control character in six bytes.
+    longest_list = (lists.neighbors + 1) * (6 * MAX_ID_BYTES + 128)
+    sketches = {"delete.retention.ms": 1000 * TOMBSTONE_SECONDS, **_room(largest_record(Rules.of(sketch)))}
+    return [
+        TopicPlan(names.ledger, 1, _FOREVER),
+        TopicPlan(names.events, partitions, {**_FOREVER, **segments}),
+        TopicPlan(names.sketches, partitions, {**compacted, **sketches}),
+        TopicPlan(names.output, partitions, {**compacted, **_room(longest_list)}),
+        TopicPlan(names.rejected, 1, {"retention.ms": 7 * 86_400_000, "segment.ms": 86_400_000}),
+    ]
+
+
+def _room(record_bytes: int) -> dict[str, int]:
+    needed = record_bytes + record_bytes // 100 + 4096  # for framing, and compression that does not pay
+    return {"max.message.bytes": needed} if needed > _USUAL_MESSAGE_BYTES else {}
+
+
+def largest_message(plans: list[TopicPlan]) -> int:
+    return max(int(str(plan.config.get("max.message.bytes", _USUAL_MESSAGE_BYTES))) for plan in plans)
+
+
+def check_topics(cluster: Cluster, plans: list[TopicPlan], found: dict[str, Topic]) -> None:
+    configs = patiently(lambda: cluster.configs(plan.name for plan in plans))
+    for plan in plans:
+        config, partitions = configs[plan.name], found[plan.name].partitions
+        if plan.name.endswith("-rejected") and "cleanup.policy" not in plan.config:
+            if "compact" in config["cleanup.policy"]:
+                raise StreamError(f"the topic {plan.name} is compacted; set its cleanup.policy to delete")
+            continue
+        if partitions != plan.partitions:
+            raise StreamError(
+                f"the topic {plan.name} has {partitions} partitions and needs {plan.partitions}; "
+                "`sketchcf topics` prints what each topic needs"
+            )
+        for key in _ESSENTIAL & plan.config.keys():
+            if config.get(key) != str(plan.config[key]):
+                raise StreamError(
+                    f"the topic {plan.name} has {key}={config.get(key)}; set it to {plan.config[key]}"
+                )
+        if int(config["max.message.bytes"]) < (needed := largest_message([plan])):
+            raise StreamError(
+                f"the topic {plan.name} takes too small records; set its max.message.bytes to {needed}"
+            )
+        for key in {"segment.ms", "max.compaction.lag.ms"} & plan.config.keys():
+            if int(config.get(key) or 0) > int(str(plan.config[key])):
+                wanted = {"topic": plan.name, "setting": key, "wanted": plan.config[key]}
+                log.warning(
+                    "erased records can stay in a topic for longer than --compaction-lag", extra=wanted
+                )

@@ -1,0 +1,142 @@
+"""Writing records and offsets together, or not at all."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeAlias
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from stream.errors import StreamError
+from stream.kafka.cluster import Cluster, Offsets, Partition, refuse_if_denied, topic_partitions
+from stream.kafka.membership import Membership
+from stream.kafka.reader import offset_of, partition_of
+from stream.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+# Keys and values, by where they go.
+Records: TypeAlias = Mapping[Partition, Collection[tuple[bytes | None, bytes | None]]]
+
+_CONFIG = {
+    # A crashed worker's open transaction holds up readers for this long, and up to 10 s more.
+    "transaction.timeout.ms": 10_000,
+    "compression.type": "lz4",
+    "batch.size": 900_000,
+    "queue.buffering.max.kbytes": 65_536,
+}
+_WAIT = 1.0
+# This many fencings within the span mean that two workers keep taking one ID from each other.
+_FENCINGS, _FENCING_SPAN = 5, 45.0
+
+
+class Aborted(Exception):
+    """The transaction did not commit."""
+
+
+class InDoubt(Aborted):
+    """It may have committed. Only the committed offsets can tell."""
+
+
+class Transactions:
+    def __init__(
+        self,
+        cluster: Cluster,
+        worker_id: str,
+        largest_message: int,
+        metrics: Metrics,
+        waiting: Callable[[], None],
+    ) -> None:
+        """`waiting` is called while Kafka does not answer, and may raise to give up."""
+        self._cluster, self._metrics, self._waiting = cluster, metrics, waiting
+        self._id = worker_id
+        self._config = {"transactional.id": worker_id, "message.max.bytes": largest_message, **_CONFIG}
+        self._fenced_at: deque[float] = deque(maxlen=_FENCINGS)
+        # At once, because this also ends a transaction that the worker left open when it crashed.
+        self._producer = self._new_producer()
+
+    def commit(self, records: Records, member: Membership, offsets: Offsets) -> Offsets:
+        """Returns the offset after the last record in each partition written.
+
+        `offsets` must name every partition that the records are written for, moved or not:
+        sending them is the only thing that fences a worker that has lost its place in the group.
+        """
+        proof = member.fence(offsets)
+        if proof is None or not offsets:
+            raise Aborted
+        producer, failure = self._producer, Aborted
+        ends: Offsets = {}
+        try:
+            producer.begin_transaction()
+            for partition, some in records.items():
+                self._produce(partition, some, ends)
+            self._repeat(producer.send_offsets_to_transaction, topic_partitions(offsets), proof)
+            failure = InDoubt
+            self._repeat(producer.commit_transaction)
+        except KafkaException as error:
+            self._recover(error.args[0])
+            raise failure from None
+        for (topic, _), some in records.items():
+            self._metrics.count_written(topic, sum(len(value) for _, value in some if value))
+        return ends
+
+    def _produce(
+        self, partition: Partition, records: Collection[tuple[bytes | None, bytes | None]], ends: Offsets
+    ) -> None:
+        def delivered(error: KafkaError | None, message: Message) -> None:
+            if error is None:  # otherwise the commit fails
+                ends[partition_of(message)] = offset_of(message) + 1
+
+        produce, (topic, number), left = self._producer.produce, partition, len(records)
+        for key, value in records:
+            left -= 1
+            while True:
+                try:
+                    produce(topic, value, key, number, None if left else delivered)
+                    break
+                except BufferError:
+                    self._producer.poll(0.002)
+                    self._waiting()
+
+    def _repeat(self, call: Callable[..., Any], *arguments: Any) -> None:
+        while True:
+            try:
+                call(*arguments, _WAIT)
+                return
+            except KafkaException as error:
+                if not error.args[0].retriable():
+                    raise
+            self._waiting()
+
+    def _recover(self, error: KafkaError) -> None:
+        refuse_if_denied(error, "write in a transaction")
+        if error.code() in (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.INVALID_RECORD):
+            raise StreamError(
+                f"Kafka refuses a record ({error.str()}); `sketchcf topics` prints what each topic needs"
+            )
+        self._metrics.aborts.inc()
+        log.warning("a transaction failed; its work will be repeated", extra={"cause": error.str()})
+        if not error.fatal():
+            try:
+                self._repeat(self._producer.abort_transaction)
+                return
+            except KafkaException as second:
+                error = second.args[0]
+        if error.code() == KafkaError._FENCED:
+            self._fenced_at.append(time.monotonic())
+            if len(self._fenced_at) == _FENCINGS and self._fenced_at[-1] - self._fenced_at[0] < _FENCING_SPAN:
+                raise StreamError(
+                    f"another worker uses the ID {self._id}; give each its own --worker-id and --state"
+                )
+        self._producer.purge()
+        self._producer = self._new_producer()
+
+    def _new_producer(self) -> Producer:
+        producer = self._cluster.producer(self._config)
+        try:
+            self._repeat(producer.init_transactions)
+        except KafkaException as error:
+            refuse_if_denied(error.args[0], f"use the transactional ID {self._id}")
+            raise StreamError(f"Kafka cannot start transactions: {error.args[0].str()}") from None
+        return producer

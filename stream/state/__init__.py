@@ -1,0 +1,1 @@
+"""A state directory: sketches in RocksDB, and the population in memory that mirrors them."""

@@ -1,0 +1,96 @@
+"""The file that says whose a state directory is, and with what settings it was made."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias, get_args
+
+import msgspec
+
+from sketchcf.settings import SketchSettings
+from sketchcf.sketch.hashing import differences, fingerprint
+from sketchcf.sketch.records import NewerFormatError
+from stream.errors import StreamError
+from stream.state.store import DamagedStore
+
+VERSION = 1
+Kind: TypeAlias = Literal["worker", "ingest"]
+
+
+class _Versioned(msgspec.Struct, kw_only=True):
+    format: int = VERSION
+
+
+class Manifest(_Versioned):
+    fingerprint: dict[str, Any]
+    partitions: int = 1
+    source: str | None = None  # a worker's cluster and sketches topic
+    worker_id: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
+
+    @classmethod
+    def of(cls, settings: SketchSettings, partitions: int = 1, source: str | None = None) -> Self:
+        return cls(fingerprint(settings), partitions, source)
+
+    @property
+    def kind(self) -> Kind:
+        return "ingest" if self.source is None else "worker"
+
+    def settings(self, hash_key: str) -> SketchSettings:
+        stored, window = self.fingerprint, self.fingerprint["window-seconds"]
+        fields = stored["k"], stored["scheme"], stored["hash-family"], hash_key, stored["seen-filter"]
+        return SketchSettings(*fields, window and f"{window}s")
+
+    def require_settings(self, settings: SketchSettings, directory: Path) -> None:
+        if different := differences(self.fingerprint, settings):
+            raise StreamError(f"the state directory {directory} was made with other settings: {different}")
+
+    def write(self, directory: Path) -> None:
+        partial = directory / _PARTIAL
+        with partial.open("wb") as file:
+            file.write(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(_path(directory, self.kind))
+
+
+_PARTIAL = "sketchcf.partial"
+
+
+def _path(directory: Path, kind: Kind) -> Path:
+    # The kind is in the name, so that a worker knows a directory for its own even when it is damaged.
+    return directory / f"sketchcf-{kind}.json"
+
+
+def kind_of(directory: Path) -> Kind | None:
+    return next((kind for kind in get_args(Kind) if _path(directory, kind).exists()), None)
+
+
+def require_usable(directory: Path, wanted: Kind) -> None:
+    """Refuse a directory that holds anything but this kind's state."""
+    kind = kind_of(directory)
+    if kind == "worker" != wanted:
+        raise StreamError(
+            f"the state directory {directory} belongs to a worker; use `sketchcf produce` to feed it"
+        )
+    if kind == "ingest" != wanted:
+        raise StreamError(
+            f"the state directory {directory} was made by `sketchcf ingest`; give the worker its own"
+        )
+    if directory.exists() and not directory.is_dir():
+        raise StreamError(f"the state directory {directory} is a file")
+    if kind is None and directory.exists() and set(os.listdir(directory)) - {"lost+found", _PARTIAL}:
+        raise StreamError(f"the directory {directory} holds files that are not sketchcf's; give an empty one")
+
+
+def read_manifest(directory: Path) -> Manifest | None:
+    kind = kind_of(directory)
+    if kind is None:
+        return None
+    content = _path(directory, kind).read_bytes()
+    try:
+        version = msgspec.json.decode(content, type=_Versioned).format
+        if version > VERSION:
+            raise StreamError(str(NewerFormatError(f"the state directory {directory}", version, VERSION)))
+        return msgspec.json.decode(content, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamagedStore(f"{_path(directory, kind)} is damaged: {error}") from None

@@ -1,0 +1,96 @@
+"""The three ways to open a state directory."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from sketchcf.settings import SearchSettings, SketchSettings
+from stream.errors import StreamError
+from stream.state.manifest import Manifest, read_manifest, require_usable
+from stream.state.state import State
+from stream.state.store import DamagedStore, Store, StoreError
+
+log = logging.getLogger(__name__)
+
+
+def open_for_queries(directory: Path, hash_key: str, search: SearchSettings) -> State:
+    """The sketches as they are now. A worker or `ingest` may be writing meanwhile."""
+    manifest = read_manifest(directory)
+    if manifest is None:
+        raise StreamError(f"{directory} is not a state directory; `sketchcf ingest` or a worker makes one")
+    settings = manifest.settings(hash_key)
+    manifest.require_settings(settings, directory)
+    for _ in range(3):
+        with suppress(DamagedStore):  # a writer may have replaced a file during the opening
+            store = Store(directory, writable=False)
+            break
+    else:
+        store = Store(directory, writable=False)
+    return _loaded(State(directory, manifest, store, settings, search))
+
+
+def open_for_ingest(directory: Path, sketch: SketchSettings, search: SearchSettings) -> State:
+    require_usable(directory, "ingest")
+    manifest = read_manifest(directory) or _created(directory, Manifest.of(sketch))
+    manifest.require_settings(sketch, directory)
+    return _loaded(State(directory, manifest, Store(directory, writable=True), sketch, search))
+
+
+def check_for_worker(directory: Path, sketch: SketchSettings) -> None:
+    """What can be refused before Kafka is asked, and before any topic is made."""
+    require_usable(directory, "worker")
+    with suppress(DamagedStore):
+        if manifest := read_manifest(directory):
+            manifest.require_settings(sketch, directory)
+
+
+def open_for_worker(
+    directory: Path,
+    wanted: Manifest,
+    sketch: SketchSettings,
+    search: SearchSettings,
+    stale_seconds: float,
+    progress: Callable[[float], None],
+) -> State:
+    """A worker's disk is a cache of the sketches topic, so one that cannot be trusted is emptied."""
+    try:
+        manifest = read_manifest(directory) or _created(directory, wanted)
+        if manifest.source != wanted.source:
+            raise StreamError(
+                f"the state directory {directory} mirrors another topic ({manifest.source}); "
+                "delete it, or give another --state"
+            )
+        wanted = manifest
+        store = Store(directory, writable=True)
+        if time.time() - (store.synced_at() or time.time()) > stale_seconds:
+            store.close()
+            raise DamagedStore("it is so old that it may have missed the removal of users")
+        return _loaded(State(directory, manifest, store, sketch, search), progress)
+    except DamagedStore as error:
+        log.warning("emptying the state directory, to restore it from Kafka", extra={"cause": str(error)})
+    # A damaged manifest is found before RocksDB can say that another process has the lock.
+    with suppress(DamagedStore):
+        Store(directory, writable=True).close()
+    shutil.rmtree(Store.path_in(directory), ignore_errors=True)
+    return State(directory, _created(directory, wanted), Store(directory, writable=True), sketch, search)
+
+
+def _created(directory: Path, manifest: Manifest) -> Manifest:
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)  # sketches hold ratings
+    manifest.write(directory)
+    return manifest
+
+
+def _loaded(state: State, progress: Callable[[float], None] = lambda done: None) -> State:
+    try:
+        state.load(progress)
+        return state
+    except DamagedStore as error:
+        # The traceback holds a cursor, which would keep RocksDB's lock.
+        failure = DamagedStore(str(error))
+    with suppress(StoreError):
+        state.close()
+    raise failure

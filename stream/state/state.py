@@ -1,0 +1,62 @@
+"""Committed sketches, on disk and in memory together."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+from sketchcf.compiled import Array
+from sketchcf.population import Population
+from sketchcf.queries import Queries
+from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.sketch.records import FormatError, NewerFormatError
+from sketchcf.sketch.sketcher import SLICE, Change, Fetch
+from stream.errors import StreamError
+from stream.state.manifest import Manifest
+from stream.state.store import DamagedStore, Store, sketches_prefix
+
+
+class State:
+    def __init__(
+        self,
+        directory: Path,
+        manifest: Manifest,
+        store: Store,
+        sketch: SketchSettings,
+        search: SearchSettings,
+    ) -> None:
+        self.directory, self.manifest, self.store = directory, manifest, store
+        self.population = Population(sketch, search)
+        self.queries = Queries(self.population, self._fetch_anywhere)
+
+    def load(self, progress: Callable[[float], None] = lambda done: None) -> None:
+        """Read every stored sketch into memory."""
+        sketcher, partitions = self.population.sketcher, self.manifest.partitions
+        try:
+            for partition in range(partitions):
+                for stored in self.store.scan(sketches_prefix(partition), SLICE):
+                    self.population.load(sketcher.read(stored, lambda keys: [None] * len(keys)), partition)
+                    self.population.tidy_items()
+                    # Keys are digests in ascending order, so their first byte tells how far the scan is.
+                    progress((partition + next(reversed(stored))[0] / 256) / partitions)
+        except NewerFormatError as error:
+            raise StreamError(f"in the state directory {self.directory}, {error}") from None
+        except FormatError as error:
+            raise DamagedStore(f"the state directory {self.directory} is damaged: {error}") from None
+
+    def fetcher(self, partition: int) -> Fetch:
+        return functools.partial(self.store.get, sketches_prefix(partition))
+
+    def _fetch_anywhere(self, keys: list[bytes]) -> list[bytes | None]:
+        found = (self.fetcher(partition)(keys) for partition in range(self.manifest.partitions))
+        return [next(filter(None, records), None) for records in zip(*found, strict=True)]
+
+    def commit(self, change: Change, partition: int) -> Array:
+        """Store a change and show it to queries. Returns the users whose profile changed."""
+        with self.population.lock:
+            if change.records:
+                self.store.write(sketches_prefix(partition), change.records)
+            return self.population.load(change, partition)
+
+    def close(self) -> None:
+        with self.population.lock:
+            self.store.close()

@@ -1,0 +1,147 @@
+"""RocksDB. docs/formats.md lists the keys."""
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import rocksdict
+
+from stream.errors import StreamError
+
+LISTS = b"l"
+_SKETCHES, _POSITION = b"s", b"p"
+_PARTITION, _NUMBER = struct.Struct(">H"), struct.Struct(">q")
+_SYNCED = b"t"
+
+
+class StoreError(StreamError):
+    """RocksDB failed."""
+
+
+class DamagedStore(StoreError):
+    """Its files are corrupt or incomplete."""
+
+
+def sketches_prefix(partition: int) -> bytes:
+    return _SKETCHES + _PARTITION.pack(partition)
+
+
+def _options() -> rocksdict.Options:
+    table = rocksdict.BlockBasedOptions()
+    table.set_bloom_filter(10, False)
+    table.set_block_size(16 * 1024)
+    # The operating system caches the files, and an active user's record is in the write buffer.
+    table.set_block_cache(rocksdict.Cache(8 * 2**20))
+    options = rocksdict.Options(raw_mode=True)  # the default mode pickles
+    options.set_block_based_table_factory(table)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_write_buffer_size(32 * 2**20)
+    options.set_max_write_buffer_number(3)
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(4 * 2**20)
+    return options
+
+
+class Store:
+    def __init__(self, directory: Path, *, writable: bool) -> None:
+        self._directory = directory
+        access = rocksdict.AccessType.read_write() if writable else rocksdict.AccessType.read_only(False)
+        with self._errors():
+            # Without naming the column family, reopening would swap in a default block cache.
+            families = {"default": _options()}
+            self._db = rocksdict.Rdict(str(self.path_in(directory)), _options(), families, access)
+
+    @staticmethod
+    def path_in(directory: Path) -> Path:
+        return directory / "rocksdb"
+
+    def get(self, prefix: bytes, keys: Sequence[bytes]) -> list[bytes | None]:
+        with self._errors():
+            return cast(list[bytes | None], self._db.get([prefix + key for key in keys]))
+
+    def write(self, prefix: bytes, records: Mapping[bytes, bytes | None]) -> None:
+        """Writes survive a crash in the order made, so a position written later never runs ahead."""
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, record in records.items():
+            if record is None:
+                batch.delete(prefix + key)
+            else:
+                batch.put(prefix + key, record)
+        with self._errors():
+            self._db.write(batch)
+
+    def scan(self, prefix: bytes, size: int) -> Iterator[dict[bytes, Any]]:
+        """The records under a prefix, `size` at a time, without the prefix in their keys."""
+        cursor, found = self._db.iter(), {}
+        cursor.seek(prefix)
+        while cursor.valid() and (key := cursor.key()).startswith(prefix):
+            found[key[len(prefix) :]] = cursor.value()
+            if len(found) == size:
+                yield found
+                found = {}
+            cursor.next()
+        with self._errors():
+            cursor.status()  # a damaged file only ends the scan early
+        if found:
+            yield found
+
+    def positions(self) -> dict[int, int]:
+        """For each partition of the sketches topic, the next offset to read."""
+        return {
+            _PARTITION.unpack(key)[0]: _NUMBER.unpack(value)[0]
+            for found in self.scan(_POSITION, 1024)
+            for key, value in found.items()
+        }
+
+    def set_position(self, partition: int, offset: int) -> None:
+        self.write(_POSITION, {_PARTITION.pack(partition): _NUMBER.pack(offset)})
+
+    def synced_at(self) -> int | None:
+        """The Unix time by which the store had seen every deletion."""
+        (stored,) = self.get(_SYNCED, [b""])
+        return None if stored is None else _NUMBER.unpack(stored)[0]
+
+    def set_synced_at(self, seconds: int) -> None:
+        self.write(_SYNCED, {b"": _NUMBER.pack(seconds)})
+
+    @property
+    def nbytes(self) -> int:
+        names = "rocksdb.total-sst-files-size", "rocksdb.cur-size-all-mem-tables"
+        return sum(self._db.property_int_value(name) or 0 for name in names)
+
+    def sync(self) -> None:
+        with self._errors():
+            self._db.flush_wal(True)
+
+    def purge(self) -> None:
+        """Rewrite the files, so that no overwritten record stays on disk. Other threads go on meanwhile."""
+        options = rocksdict.CompactOptions()
+        options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
+        with self._errors():
+            self._db.flush()
+            self._db.compact_range(None, None, options)
+
+    def stop_background_work(self) -> None:
+        self._db.cancel_all_background(True)
+
+    def close(self) -> None:
+        with self._errors():
+            self._db.close()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # rocksdict raises nothing more specific
+            cause, where = str(error), f"the state directory {self._directory}"
+            if "LOCK" in cause:
+                raise StoreError(f"{where} is in use by another process; give each its own --state") from None
+            if "No space left" in cause or "quota" in cause or "File too large" in cause:
+                raise StoreError(f"the disk of {where} is full; make room and start again") from None
+            if cause.startswith(("Corruption", "NotFound", "Invalid argument")) or "No such file" in cause:
+                raise DamagedStore(
+                    f"{where} is damaged ({cause}); a worker rebuilds its own at start"
+                ) from None
+            raise StoreError(f"cannot use {where}: {cause}") from None

@@ -1,0 +1,1 @@
+"""Intake, sketch and match. They take batches and return batches, and know nothing of Kafka."""

@@ -1,0 +1,96 @@
+"""Intake: checked events go on by user, and bad records are set aside."""
+
+from collections import Counter, defaultdict
+
+import msgspec
+import numpy as np
+
+from sketchcf.arrays import group_by
+from sketchcf.events import RATE, Events
+from sketchcf.reasons import Reason
+from sketchcf.times import LATEST
+from stream.batches import Decoded
+from stream.steps.packing import pack
+from stream.steps.partitioning import partitions_of
+
+QUOTED_BYTES = 1024
+# Events routed at once: few enough for the processor's cache.
+_ROUTED_AT_ONCE = 65_536
+
+
+class Rejected(msgspec.Struct, kw_only=True):
+    """A record of the rejected topic."""
+
+    format: int = 1
+    reason: str
+    code: str
+    topic: str
+    partition: int
+    offset: int
+    size: int | None
+    value: str | None  # its start, with bytes that are not UTF-8 spelled as \xff
+
+
+def rejected_record(
+    reason: Reason, message: str, source: tuple[str, int], offset: int, value: bytes | None
+) -> bytes:
+    rejected = Rejected(
+        reason=message[:QUOTED_BYTES].encode(errors="backslashreplace").decode(),
+        code=reason.name.lower(),
+        topic=source[0],
+        partition=source[1],
+        offset=offset,
+        size=None if value is None else len(value),
+        value=None if value is None else value[:QUOTED_BYTES].decode(errors="backslashreplace"),
+    )
+    return msgspec.json.encode(rejected)
+
+
+class IntakeBatch:
+    """What a stretch of input has given so far."""
+
+    def __init__(self, partitions: int) -> None:
+        self._partitions = partitions
+        self._unrouted: list[Events] = []
+        self._unrouted_count = 0
+        self._arrived = LATEST
+        self._packed: dict[int, list[bytes]] = defaultdict(list)
+        self.rejected: list[bytes] = []
+        self.reasons: Counter[Reason] = Counter()
+        self.last_cause = ""
+        self.accepted = self.ratings = self.ignored = self.nbytes = 0
+        self.good_streak = 0  # records since the last rejected one
+
+    def add(self, decoded: Decoded, records: int, arrived: int, rejected: list[bytes]) -> None:
+        """Add what `records` records decoded to, the oldest of them dated `arrived`."""
+        events = decoded.events
+        self.accepted += events.size
+        self.ratings += int(np.count_nonzero(events.ops == RATE))
+        self.ignored += decoded.ignored
+        self.rejected += rejected
+        self.nbytes += sum(map(len, rejected))
+        self.reasons.update(rejection.reason for rejection in decoded.rejections)
+        self.good_streak += records
+        if decoded.rejections:
+            self.last_cause = decoded.rejections[-1].message
+            self.good_streak = records - 1 - decoded.rejections[-1].position
+        self._arrived = min(self._arrived, arrived)
+        self._unrouted.append(events)
+        self._unrouted_count += events.size
+        if self._unrouted_count >= _ROUTED_AT_ONCE:
+            self._route()
+
+    def packed(self) -> dict[int, list[bytes]]:
+        """The events as records for each partition, in order."""
+        self._route()
+        return self._packed
+
+    def _route(self) -> None:
+        events = Events.concat(self._unrouted)
+        order, offsets = group_by(partitions_of(events.users, self._partitions), self._partitions)
+        events = events.take(order)
+        for partition in np.flatnonzero(np.diff(offsets)).tolist():
+            for record in pack(events, int(offsets[partition]), int(offsets[partition + 1]), self._arrived):
+                self._packed[partition].append(record)
+                self.nbytes += len(record)
+        self._unrouted, self._unrouted_count, self._arrived = [], 0, LATEST

@@ -1,0 +1,203 @@
+"""Match: search the lists that may be out of date, and give those that changed."""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from sketchcf.arrays import grown
+from sketchcf.compiled import Array
+from sketchcf.estimates import ESTIMATE, NOBODY, shrunk
+from sketchcf.listing import DECIMALS, as_records
+from sketchcf.names import Names
+from sketchcf.population import Population
+from stream.settings import ListSettings
+from stream.steps.agenda import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
+from stream.steps.partitioning import partitions_of
+from stream.steps.published import Published, parse_lists
+
+_ENCODER = msgspec.json.Encoder()
+# Working out which lists the changes concern visits every list, so it gets this share of the time.
+_REVIEW_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Round:
+    """The result of some searches. Nothing counts as published until it is passed to `commit`."""
+
+    searched: Array
+    changed: Array  # users with a new list; the other fields have an entry for each
+    estimates: Array
+    partitions: list[int]
+    keys: list[bytes]
+    values: list[bytes | None]  # None for a list that has become empty
+
+
+class Matcher:
+    """Keeps the lists of the users on the partitions that it has adopted."""
+
+    def __init__(self, population: Population, settings: ListSettings, partitions: int) -> None:
+        self._population, self._settings = population, settings
+        self._published, self._agenda = Published(settings.neighbors), Agenda()
+        self._adopted = np.zeros(partitions, bool)
+        self._known = 0  # users for whom the arrays are filled in
+        self._partition = np.zeros(0, np.uint16)
+        self._changed = np.zeros(0, bool)  # since the last review
+        self._misshapen = np.zeros(0, bool)  # published under another length or ranking
+        self._event_time = np.zeros(0)  # of the oldest event that the user's list does not show yet
+        self._changed_since: float | None = None
+        self._next_review = 0.0
+
+    @property
+    def nbytes(self) -> int:
+        return self._published.nbytes(self._known)
+
+    @property
+    def is_settled(self) -> bool:
+        return self._changed_since is None and not len(self._agenda)
+
+    def waiting(self) -> tuple[int, float]:
+        """How many lists may be out of date, and for how many seconds the oldest has been."""
+        return len(self._agenda), self._agenda.oldest(time.monotonic())
+
+    def remember(self, records: Mapping[bytes, bytes | None]) -> None:
+        """Take in lists that were published earlier. Raises FormatError for a record that is not one."""
+        users = self._population.number(Names.of_bytes(list(records)))
+        values = [value for value in records.values() if value is not None]
+        estimates, lengths = parse_lists(values, self._population, self._settings.neighbors)
+        self._grow()
+        self._published.clear(users)
+        self._misshapen[users] = False
+        users = users[np.array([value is not None for value in records.values()], bool)]
+        self._published.set(users, estimates)
+        self._misshapen[users] = (lengths > self._settings.neighbors) | self._out_of_order(estimates)
+
+    def adopt(self, partitions: Collection[int], *, just_published: bool = False) -> None:
+        """Start keeping these partitions' lists, once their published ones are remembered."""
+        self._adopted[list(partitions)] = True
+        users, now = self._users_on(partitions), time.monotonic()
+        listed = self._published.has_list(users)
+        self._agenda.add(self._with_lists_to_keep(users), UNCHECKED, now)
+        departed = self._population.profiles.heads["count"] == 0
+        self._agenda.add(users[listed & departed[users]], OWN_CHANGE, now)
+        self._agenda.add(users[self._published.mentioning(users, departed)], AFFECTED, now)
+        if just_published:
+            self._agenda.note_published(users[listed], now)
+
+    def release(self, partitions: Collection[int]) -> None:
+        self._adopted[list(partitions)] = False
+        users = self._users_on(partitions)
+        self._agenda.remove(users)
+        self._published.clear(users)
+        self._misshapen[users], self._event_time[users] = False, 0
+
+    def note(self, users: Array, event_time: float = 0) -> None:
+        """These users' profiles changed, by events that arrived at the Unix time given."""
+        if not len(users):
+            return
+        self._grow()
+        now = time.monotonic()
+        self._changed[users] = True
+        self._changed_since = self._changed_since or now
+        own = users[self._adopted[self._partition[users]]]
+        self._agenda.add(own, OWN_CHANGE, now)
+        self._event_time[own[self._event_time[own] == 0]] = event_time
+
+    def search(self, most: int, lowest: int = UNCHECKED) -> Round | None:
+        """Search up to `most` lists, of the `lowest` urgency or above. None if none is due."""
+        if self._changed_since and (time.monotonic() >= self._next_review):
+            self._review(self._changed_since)
+        users = self._agenda.take(most, time.monotonic(), lowest)
+        if not len(users):
+            return None
+        population, settings = self._population, self._settings
+        present = population.profiles.heads["count"][users] > 0
+        estimates = np.zeros((len(users), settings.neighbors), ESTIMATE)
+        estimates["user"] = NOBODY
+        listed = self._published.members(users[present])
+        estimates[present] = population.neighbors(
+            users[present], settings.neighbors, settings.rank_by, listed
+        )
+        differs = self._published.differ(users, estimates, settings.min_change) | self._misshapen[users]
+        changed, estimates = users[differs], estimates[differs]
+        records = as_records(changed, estimates, population.users.names)
+        keys = [record.user.encode() for record in records]
+        values = [_ENCODER.encode(record) if record.neighbors else None for record in records]
+        return Round(users, changed, estimates, self._partition[changed].tolist(), keys, values)
+
+    def commit(self, done: Round) -> Array:
+        """The round's lists are published. Returns the seconds that each took from its user's event."""
+        self._published.set(done.changed, done.estimates)
+        self._misshapen[done.changed] = False
+        self._agenda.remove(done.searched)
+        self._agenda.note_published(done.changed, time.monotonic())
+        event_times = self._event_time[done.changed]
+        self._event_time[done.searched] = 0
+        return np.maximum(time.time() - event_times[event_times > 0], 0)
+
+    def tidy(self) -> None:
+        """Let the population forget departed users whom no list needs any more."""
+        if self._changed_since is None and self._population.has_many_departed():
+            self._grow()
+            everyone = np.arange(self._known)
+            needed = (
+                self._published.mentioned(),
+                self._agenda.waiting(),
+                everyone[self._published.has_list(everyone)],
+            )
+            pinned = np.unique(np.concatenate(needed))
+            if self._known - len(np.union1d(pinned, self._population.members())) > self._known // 4:
+                self._keep(self._population.forget_departed(pinned))
+
+    def _keep(self, kept: Array) -> None:
+        self._published.keep(kept, self._known)
+        self._agenda.keep(kept)
+        self._partition, self._changed = self._partition[kept], self._changed[kept]
+        self._misshapen, self._event_time = self._misshapen[kept], self._event_time[kept]
+        self._known = len(kept)
+
+    def _review(self, since: float) -> None:
+        """Put on the agenda every list that the changes may concern."""
+        started = time.monotonic()
+        users = self._with_lists_to_keep(self._users_on(np.flatnonzero(self._adopted).tolist()))
+        self._agenda.add(users[self._published.mentioning(users, self._changed)], AFFECTED, since)
+        self._agenda.add(users, UNCHECKED, since)
+        self._changed[:], self._changed_since = False, None
+        self._next_review = started + (time.monotonic() - started) / _REVIEW_SHARE
+        self.tidy()
+
+    def _users_on(self, partitions: Collection[int]) -> Array:
+        self._grow()
+        wanted = np.zeros(len(self._adopted), bool)
+        wanted[list(partitions)] = True
+        return np.flatnonzero(wanted[self._partition[: self._known]])
+
+    def _with_lists_to_keep(self, users: Array) -> Array:
+        return users[(self._population.profiles.heads["count"][users] > 0) | self._published.has_list(users)]
+
+    def _out_of_order(self, estimates: Array) -> Array:
+        rank_by = self._settings.rank_by
+        scores = (
+            estimates["jaccard"]
+            if rank_by == "jaccard"
+            else np.nan_to_num(shrunk(estimates, rank_by), nan=-2)
+        )
+        rises = np.diff(scores, axis=1) > 10.0 ** (1 - DECIMALS)
+        return (rises & (estimates["user"][:, 1:] != NOBODY)).any(axis=1)
+
+    def _grow(self) -> None:
+        names = self._population.users.names
+        if names.size > self._known:
+            self._published.grow(names.size)
+            self._agenda.grow(names.size)
+            self._partition, self._changed = (
+                grown(self._partition, names.size),
+                grown(self._changed, names.size),
+            )
+            self._misshapen = grown(self._misshapen, names.size)
+            self._event_time = grown(self._event_time, names.size)
+            newcomers = Names(names.offsets[self._known :], names.data)
+            self._partition[self._known : names.size] = partitions_of(newcomers, len(self._adopted))
+            self._known = names.size

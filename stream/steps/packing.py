@@ -1,0 +1,71 @@
+"""Events as packed columns: the records of the events topic. docs/formats.md has the layout."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sketchcf.arrays import offsets_of
+from sketchcf.events import ERASE, Events
+from sketchcf.names import MAX_ID_BYTES, Names
+from sketchcf.sketch.records import FormatError, check_seal, sealed
+
+VERSION = 1
+_HEADER = struct.Struct("<BIq")
+_COLUMNS = "<i8", "<f4", "u1", "<u2", "<u2"  # times, ratings, ops, and the lengths of users and items
+_ROW_BYTES = 17
+_MOST_BYTES = 400_000
+_WHAT = "a record of packed events"
+
+
+class Packed(NamedTuple):
+    events: Events
+    arrived: int  # the oldest record time in the batch of input that they came from
+
+
+def pack(events: Events, first: int, last: int, arrived: int) -> Iterator[bytes]:
+    """Records, each well under Kafka's usual size limit, that hold the rows from `first` up to `last`."""
+    users, items = events.users, events.items
+    while first < last:
+        rows = slice(first, min(last, first + _MOST_BYTES // _ROW_BYTES) + 1)
+        sizes = users.offsets[rows] + items.offsets[rows] + _ROW_BYTES * np.arange(rows.stop - first)
+        end = first + int(np.searchsorted(sizes, sizes[0] + _MOST_BYTES, "right")) - 1
+        numbers = (column[first:end] for column in (events.times, events.ratings, events.ops))
+        lengths = (np.diff(names.offsets[first : end + 1]).astype("<u2") for names in (users, items))
+        text = (names.data[names.offsets[first] : names.offsets[end]] for names in (users, items))
+        header = _HEADER.pack(VERSION, end - first, arrived)
+        yield sealed(b"".join([header, *(part.data for part in (*numbers, *lengths, *text))]))
+        first = end
+
+
+def unpack(record: bytes) -> Packed:
+    """Raises FormatError for anything that `pack` could not have written from checked events."""
+    check_seal(record, _WHAT, VERSION)
+    damaged = FormatError(f"{_WHAT} is damaged: its parts do not add up")
+    if len(record) < _HEADER.size + 4:
+        raise damaged
+    _, count, arrived = _HEADER.unpack_from(record)
+    at, columns = _HEADER.size, []
+    if at + count * _ROW_BYTES > len(record) - 4:
+        raise damaged
+    for kind in _COLUMNS:
+        columns.append(np.frombuffer(record, kind, count, at).copy())
+        at += columns[-1].nbytes
+    times, ratings, ops, user_lengths, item_lengths = columns
+    user_offsets, item_offsets = offsets_of(user_lengths), offsets_of(item_lengths)
+    text = np.frombuffer(record, np.uint8, len(record) - 4 - at, at).copy()
+    valid = (times >= 0) & np.isfinite(ratings) & (ops <= ERASE) & ((item_lengths == 0) == (ops == ERASE))
+    valid &= (user_lengths > 0) & (np.maximum(user_lengths, item_lengths) <= MAX_ID_BYTES)
+    if user_offsets[-1] + item_offsets[-1] != len(text) or not valid.all():
+        raise damaged
+    users, items = (
+        Names(user_offsets, text[: user_offsets[-1]]),
+        Names(item_offsets, text[user_offsets[-1] :]),
+    )
+    if count and text.max() > 127:
+        try:
+            users.to_text(), items.to_text()
+        except UnicodeDecodeError:
+            raise damaged from None
+    return Packed(Events(users, items, ops, ratings, times), arrived)

@@ -1,0 +1,32 @@
+"""Which partition a user belongs to: where Kafka's Java clients would put their ID as a key."""
+
+import numpy as np
+
+from sketchcf.arrays import read
+from sketchcf.compiled import Array, kernel
+from sketchcf.names import Names
+
+_SEED, _FACTOR, _LOW_32 = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
+
+
+def partitions_of(users: Names, count: int) -> Array:
+    partitions = np.zeros(users.size, np.int64)
+    if count > 1:
+        _murmur2(users, count, partitions)
+    return partitions
+
+
+@kernel
+def _murmur2(users: Names, count: int, partitions: Array) -> None:
+    for i in range(len(partitions)):
+        start, end = users.offsets[i], users.offsets[i + 1]
+        state, tail = _SEED ^ (end - start), end - (end - start) % 4
+        for at in range(start, tail, 4):
+            word = np.int64(read(users.data, at, np.uint32)) * _FACTOR & _LOW_32
+            state = (state * _FACTOR ^ (word ^ word >> 24) * _FACTOR) & _LOW_32
+        if tail < end:
+            for at in range(tail, end):
+                state ^= np.int64(users.data[at]) << 8 * (at - tail)
+            state = state * _FACTOR & _LOW_32
+        state = (state ^ state >> 13) * _FACTOR & _LOW_32
+        partitions[i] = np.uint32((state ^ state >> 15) & 0x7FFFFFFF) % np.uint32(count)

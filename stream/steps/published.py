@@ -1,0 +1,154 @@
+"""The lists as they were last published, packed small, and the test of whether one has changed."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from sketchcf.arrays import grown
+from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.estimates import ESTIMATE, NOBODY
+from sketchcf.listing import DECIMALS
+from sketchcf.names import Names
+from sketchcf.population import Population
+from sketchcf.results import NeighborList
+from sketchcf.sketch.records import FormatError
+
+# An estimate as published is a whole number of millionths from -1 to 1, or null: 21 bits.
+_SCALE, _BITS = 10**DECIMALS, 21
+_NULL = 2**_BITS - 1
+_EXACT = 1 << 15
+_DECODER = msgspec.json.Decoder(NeighborList)
+
+
+class _Table(NamedTuple):
+    """A row for each user. Zeroes are an empty list, so untouched memory costs nothing."""
+
+    members: Array  # a neighbor's number plus one
+    values: Array  # Jaccard, tau and rho
+    support: Array  # the count of shared items, and whether it is exact
+
+
+class Published:
+    def __init__(self, n: int) -> None:
+        self._table = _Table(*(np.zeros((0, n), kind) for kind in (np.int32, np.int64, np.uint16)))
+
+    def grow(self, users: int) -> None:
+        self._table = _Table(*(grown(column, users) for column in self._table))
+
+    def nbytes(self, users: int) -> int:
+        return sum(column[:users].nbytes for column in self._table)
+
+    def members(self, users: Array) -> Array:
+        return self._table.members[users] - 1
+
+    def has_list(self, users: Array) -> Array:
+        return self._table.members[users, 0] > 0
+
+    def mentioning(self, users: Array, flagged: Array) -> Array:
+        """For each user, whether their list has a member who is flagged."""
+        found = np.zeros(len(users), bool)
+        _mentions(self._table.members, users, flagged, found)
+        return found
+
+    def differ(self, users: Array, estimates: Array, min_change: float) -> Array:
+        differs = np.zeros(len(users), bool)
+        # Less one unit, since the present values are rounded too.
+        _compare(
+            self._table, users, estimates, max(0, int(min_change * _SCALE) - 1), min_change == 0, differs
+        )
+        return differs
+
+    def set(self, users: Array, estimates: Array) -> None:
+        _store(self._table, users, estimates)
+
+    def clear(self, users: Array) -> None:
+        self._table.members[users] = 0
+
+    def mentioned(self) -> Array:
+        """The users who are in some list."""
+        return np.flatnonzero(np.bincount(self._table.members.ravel())[1:])
+
+    def keep(self, kept: Array, old_count: int) -> None:
+        """Follow the population's renumbering."""
+        numbers = np.zeros(old_count + 1, np.int32)
+        numbers[kept + 1] = np.arange(1, len(kept) + 1)
+        members, values, support = (column[kept] for column in self._table)
+        self._table = _Table(numbers[members], values, support)
+
+
+def parse_lists(values: list[bytes], population: Population, width: int) -> tuple[Array, Array]:
+    """Output records as rows of estimates, at most `width` long, and each record's full length."""
+    try:
+        lists = [_DECODER.decode(value).neighbors for value in values]
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise FormatError(f"a record is not a list of neighbors ({error})") from None
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    flat = [neighbor for neighbors in lists for neighbor in neighbors[:width]]
+    estimates = np.zeros((len(lists), width), ESTIMATE)
+    estimates["user"] = NOBODY
+    filled = np.arange(width) < lengths[:, None]
+    estimates["user"][filled] = population.number(Names.of_list([it.user for it in flat]) or Names.blank(0))
+    estimates["jaccard"][filled] = [it.jaccard for it in flat]
+    estimates["kendall"][filled] = np.array([it.kendall for it in flat], float)
+    estimates["spearman"][filled] = np.array([it.spearman for it in flat], float)
+    estimates["shared"][filled] = [it.shared for it in flat]
+    estimates["exact"][filled] = [it.exact for it in flat]
+    return estimates, lengths
+
+
+@inlined
+def _units(value: float) -> int:
+    return _NULL if np.isnan(value) else np.int64(np.rint(value * _SCALE)) + _SCALE
+
+
+@inlined
+def _values(estimate: Any) -> int:
+    return (
+        _units(estimate.jaccard) | _units(estimate.kendall) << _BITS | _units(estimate.spearman) << 2 * _BITS
+    )
+
+
+@kernel
+def _store(table: _Table, users: Array, estimates: Array) -> None:
+    for row in range(len(users)):
+        for place in range(estimates.shape[1]):
+            estimate = estimates[row, place]
+            table.members[users[row], place] = estimate.user + 1
+            table.values[users[row], place] = _values(estimate)
+            table.support[users[row], place] = estimate.shared + _EXACT * estimate.exact
+
+
+@kernel
+def _compare(
+    table: _Table, users: Array, estimates: Array, allowed: int, strict: bool, differs: Array
+) -> None:
+    for row in range(len(users)):
+        members, width = table.members[users[row]], estimates.shape[1]
+        for place in range(width):
+            estimate = estimates[row, place]
+            if estimate.user == NOBODY:
+                differs[row] = members[place] != 0
+                break
+            old = place if members[place] == estimate.user + 1 else 0
+            while old < width and members[old] != estimate.user + 1:
+                old += 1
+            if old == width:
+                differs[row] = True
+                break
+            was, now = table.values[users[row], old], _values(estimate)
+            for shift in range(0, 3 * _BITS, _BITS):
+                before, after = was >> shift & _NULL, now >> shift & _NULL
+                differs[row] |= (before == _NULL) != (after == _NULL) or abs(before - after) > allowed
+            if strict:
+                differs[row] |= table.support[users[row], old] != estimate.shared + _EXACT * estimate.exact
+            if differs[row]:
+                break
+
+
+@kernel
+def _mentions(members: Array, users: Array, flagged: Array, found: Array) -> None:
+    for row in range(len(users)):
+        for member in members[users[row]]:
+            if member and flagged[member - 1]:
+                found[row] = True

@@ -1,0 +1,41 @@
+"""Running every step once on made-up ratings, so that no kernel is compiled while users wait."""
+
+import dataclasses
+
+import numpy as np
+
+from sketchcf import events
+from sketchcf.population import Population
+from sketchcf.queries import Queries
+from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.times import ReadingClock
+from stream.batches import Decoded
+from stream.settings import ListSettings
+from stream.steps.intake import IntakeBatch
+from stream.steps.match import Matcher
+from stream.steps.packing import unpack
+
+
+def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings) -> None:
+    population = Population(sketch, dataclasses.replace(search, threads=1))
+    matcher, records = Matcher(population, lists, 2), dict[bytes, bytes | None]()
+    matcher.adopt([0, 1])
+    clock = ReadingClock()
+
+    def fetch(keys: list[bytes]) -> list[bytes | None]:
+        return [records.get(key) for key in keys]
+
+    queries = Queries(population, fetch)
+    for items in ["a", "b", "c"], ["b", "a", "a"]:
+        checked, _ = events.check(["1", 2, 3], items, np.arange(3.0), [1, 1, 1], received=clock.advance(3))
+        batch = IntakeBatch(2)
+        batch.add(Decoded(checked, []), checked.size, 0, [])
+        for packed in batch.packed().values():
+            for change in population.sketcher.apply(unpack(packed[0]).events, fetch):
+                records.update(change.records)
+                matcher.note(population.load(change))
+        if done := matcher.search(8):
+            matcher.commit(done)
+        queries.predict("1", "c")
+    if sketch.seen_filter:
+        queries.recommend("1")
