@@ -9,7 +9,7 @@ import msgspec
 
 from sketchcf.settings import SketchSettings
 from sketchcf.sketch.hashing import differences, fingerprint
-from sketchcf.sketch.records import FormatError, NewerFormatError
+from sketchcf.sketch.records import FormatError, NewerFormatError, is_intact, sealed
 
 VERSION = 1
 
@@ -22,6 +22,7 @@ class _Archive(_Version):
     settings: dict[str, Any]
     fingerprint: dict[str, Any]
     records: list[tuple[bytes, bytes]]
+    checksum: bytes = bytes(4)  # last, so that it ends the file
 
 
 def write(path: str | os.PathLike[str], settings: SketchSettings, records: dict[bytes, bytes]) -> None:
@@ -31,7 +32,7 @@ def write(path: str | os.PathLike[str], settings: SketchSettings, records: dict[
     partial = Path(f"{os.fspath(path)}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as file:
-            file.write(msgspec.msgpack.encode(document, enc_hook=lambda number: number.item()))
+            file.write(sealed(msgspec.msgpack.encode(document, enc_hook=lambda number: number.item())[:-4]))
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -41,6 +42,8 @@ def write(path: str | os.PathLike[str], settings: SketchSettings, records: dict[
 
 def read(path: str | os.PathLike[str], hash_key: str) -> tuple[SketchSettings, list[tuple[bytes, bytes]]]:
     content = Path(path).read_bytes()
+    if not is_intact(content):
+        raise FormatError(f"{os.fspath(path)} is damaged, or not a saved sketchcf model")
     try:
         version = msgspec.msgpack.decode(content, type=_Version).sketchcf_model
         if version > VERSION:

@@ -12,9 +12,11 @@ from sketchcf import archive, columns, events
 from sketchcf.columns import Column
 from sketchcf.events import Events
 from sketchcf.population import Population
-from sketchcf.queries import Queries
+from sketchcf.queries import Id, Queries, names_of
 from sketchcf.reasons import Reason
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.signatures import Collisions, Score, Signature, general_correlation
+from sketchcf.sketch.records import FormatError
 from sketchcf.sketch.sketcher import SLICE, Change
 from sketchcf.times import NEVER, ReadingClock
 
@@ -75,6 +77,30 @@ class Model(Queries):
             if population.has_many_departed():
                 population.forget_departed()
 
+    def signature(self, user: Id) -> Signature:
+        """A user's minimum hashes, with their items and ratings. Raises KeyError for an unknown user."""
+        with self._reading() as population:
+            name, sketcher = names_of([user], "user"), population.sketcher
+            self._known(name)
+            sketch = sketcher.decode(self._fetch(sketcher.keys_of(name.to_bytes())))
+            return Signature.of(sketch.entries[: sketch.offsets[-1]], sketcher.items, sketcher.rules)
+
+    def collisions(self, user: Id, other: Id) -> Collisions:
+        """Where two k-hash sketches agree. Its `kendall` and `spearman` are the published estimators."""
+        with self._reading() as population:
+            if population.sketch_settings.scheme != "k-hash":
+                raise ValueError("collisions need the k-hash scheme")
+            return Collisions.of(self.signature(user), self.signature(other))
+
+    def rank_correlation(self, user: Id, other: Id, score: Score, *, ranks: bool = True) -> float | None:
+        """The general correlation over pairs of shared items, or None if it is undefined.
+
+        `score(x, y)` takes arrays of one user's midranks, or ratings without `ranks`, and must equal
+        `-score(y, x)`. The sign of `x - y` gives Kendall's tau-b, and `x - y` itself Spearman's rho.
+        """
+        with self._reading():
+            return general_correlation(self.signature(user), self.signature(other), score, ranks)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the sketches to one file. A secret hash key is not written."""
         with self._reading() as population:
@@ -87,8 +113,13 @@ class Model(Queries):
         """Read what `save` wrote. Takes the hash key, if one was set, and `SearchSettings` as keywords."""
         settings, stored = archive.read(path, hash_key)
         model = cls(**vars(settings), **search)
-        slices = (dict(stored[first : first + SLICE]) for first in range(0, len(stored), SLICE))
-        model._store(model._population.sketcher.read({**some}, model._fetch) for some in slices)
+        for first in range(0, len(stored), SLICE):
+            model._restore(dict(stored[first : first + SLICE]))
+        try:
+            model._population.items.names.to_text()
+            model._population.users.names.to_text()
+        except UnicodeDecodeError:
+            raise FormatError("a sketch record is damaged: an ID is not UTF-8") from None
         return model
 
     @contextmanager
@@ -112,6 +143,15 @@ class Model(Queries):
             self._waiting_count += checked.size + 32
             if self._waiting_count >= max(_WAITING_EVENTS, 32 * self._population.size):
                 self.flush()
+
+    def _restore(self, stored: dict[bytes, bytes | None]) -> None:
+        sketcher = self._population.sketcher
+        change = sketcher.read(stored, self._fetch)
+        names = change.users.to_bytes()
+        owners = zip(names, sketcher.keys_of(names), stored, strict=True)
+        if any(name and due != key for name, due, key in owners):
+            raise FormatError("a sketch record is damaged: it is stored under another user's key")
+        self._store([change])
 
     def _store(self, changes: Iterable[Change]) -> None:
         for change in changes:

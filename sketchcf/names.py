@@ -77,7 +77,10 @@ class Names(NamedTuple):
 
     def to_text(self) -> list[str]:
         """Raises UnicodeDecodeError for a name that is not UTF-8."""
-        return self._to_list(_TEXT_32)
+        try:
+            return self._to_list(_TEXT_32)
+        except msgspec.DecodeError:  # what some of its releases raise instead
+            return [name.decode() for name in self.to_bytes()]
 
     def _to_list(self, tag: int) -> list[Any]:
         packed = np.empty(5 + 5 * self.size + self.offsets[-1] - self.offsets[0], np.uint8)

@@ -12,10 +12,10 @@ from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.sketch.hashing import keyed_digests
 
 # The aim at the threshold. It is above the promised 95%, since a sketch's sampling error costs a little.
-_FOUND = 0.97
+_FOUND = 0.983
 _MOST_SLOTS, _MOST_ROWS = 256, 32
 # Under bottom-k, each slot favors this many of a full sketch's items, on average.
-_FAVORED = 3
+_FAVORED = 4
 
 
 def band_shape(sketch: SketchSettings, search: SearchSettings) -> tuple[int, int]:

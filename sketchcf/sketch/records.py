@@ -41,9 +41,13 @@ def sealed(body: bytes) -> bytes:
     return body + _CHECKSUM.pack(zlib.crc32(body))
 
 
+def is_intact(record: bytes) -> bool:
+    return len(record) > 4 and zlib.crc32(record) == _INTACT
+
+
 def check_seal(record: bytes, what: str, known_version: int) -> None:
     """Every binary format starts with its version and ends with its checksum."""
-    if len(record) < 5 or zlib.crc32(record) != _INTACT or not record[0]:
+    if not is_intact(record) or not record[0]:
         raise FormatError(f"{what} is damaged: its checksum does not match")
     if record[0] > known_version:
         raise NewerFormatError(what, record[0], known_version)

@@ -96,7 +96,7 @@ def test_small_histories(kind, events, data):
 def test_several_tiles_of_light_and_heavy_users(kind, threads):
     model = generated(kind)
     crowd = check(model, sizes=(1, 20, 700), threads=threads)
-    assert 0 < (crowd.population.profiles.heads["theta"][crowd.members] < 1).mean()
+    assert (crowd.population.profiles.heads["theta"][crowd.members] < 1).mean() > 0
     assert np.count_nonzero(crowd.scores) > 2000
 
 
