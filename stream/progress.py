@@ -1,20 +1,25 @@
 """Progress bars, shown on a terminal only."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+Step = TypeVar("Step")
 
 
-def show_progress(steps: Iterable[int], total: int, label: str) -> None:
-    """Run through `steps`, each of which says how much more is done."""
+def with_progress(
+    steps: Iterable[Step], total: int, label: str, size: Callable[[Step], int] = lambda step: 1
+) -> Iterator[Step]:
+    """The steps as they are, while a bar shows their sizes adding up to the total."""
     if not sys.stderr.isatty():
-        for _ in steps:
-            pass
+        yield from steps
         return
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True)) as progress:
+    with Progress(console=Console(stderr=True), redirect_stdout=False) as progress:
         task = progress.add_task(label, total=total)
-        for amount in steps:
-            progress.advance(task, amount)
+        for step in steps:
+            yield step
+            progress.advance(task, size(step))
         progress.update(task, completed=total)

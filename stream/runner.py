@@ -1,7 +1,8 @@
 """The file runner: the worker's steps and store, driven by batches in place of Kafka."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,6 +21,11 @@ _ROUND = 8192
 # A batch rewrites every sketch that it touches, so take this many events at once,
 # or 32 for each user if that is more.
 _BATCH = 1_000_000
+
+
+class Publication(NamedTuple):
+    searched: int
+    lines: list[bytes]  # the lists that changed, as JSON
 
 
 class FileRunner:
@@ -50,20 +56,20 @@ class FileRunner:
             self._state.store.purge()
             self._has_erased = False
 
-    def publish(self, write: Callable[[list[bytes]], None]) -> Iterable[int]:
-        """Pass the lists that changed to `write`, as JSON. Yields how many lists each round searched."""
+    def publish(self) -> Iterator[Publication]:
+        """The lists that changed, in rounds. A round counts as published when the next is asked for."""
         matcher = self._matcher = self._matcher or self._new_matcher()
         while not matcher.is_settled:
             if (done := matcher.search(_ROUND)) is None:
                 time.sleep(0.01)  # some list was published a moment ago
                 continue
             lists = dict(zip(done.keys, done.values, strict=True))
-            write(
-                [value or msgspec.json.encode(NeighborList(key.decode(), [])) for key, value in lists.items()]
-            )
+            lines = [
+                value or msgspec.json.encode(NeighborList(key.decode(), [])) for key, value in lists.items()
+            ]
+            yield Publication(len(done.searched), lines)
             self._state.store.write(LISTS, lists)
             matcher.commit(done)
-            yield len(done.searched)
 
     def _new_matcher(self) -> Matcher:
         matcher = Matcher(self._population, self._lists, partitions=1)

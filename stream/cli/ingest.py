@@ -13,7 +13,7 @@ from stream.cli.options import option, options_of
 from stream.errors import StreamError
 from stream.files import FileSettings, read_files, report
 from stream.formats import FormatSettings
-from stream.progress import show_progress
+from stream.progress import with_progress
 from stream.settings import ListSettings
 
 
@@ -54,17 +54,12 @@ def ingest(
             runner.add(batch.events)
             applied, rejected = applied + batch.events.size, rejected + len(batch.rejections)
         runner.finish()
-
-        def write(lines: list[bytes]) -> None:
-            nonlocal published
-            assert sink
-            sink.write(b"".join(line + b"\n" for line in lines))
-            sink.flush()  # before the lists count as published
-            published += len(lines)
-
         users = opened.population.size
         if sink:
-            show_progress(runner.publish(write), users, "Finding neighbors")
+            for done in with_progress(runner.publish(), users, "Finding neighbors", lambda it: it.searched):
+                sink.write(b"".join(line + b"\n" for line in done.lines))
+                sink.flush()
+                published += len(done.lines)
     written = f"; {published:,} lists written" if output else ""
     click.echo(f"{applied:,} events applied; {users:,} users{written}", err=True)
     if rejected:

@@ -111,7 +111,8 @@ class Forwarder:
         try:
             if self._undecoded:
                 self._decode()
-            for self._undecoded in self.reader.chunks(slack=CHUNK):
+            for chunk in self.reader.chunks(slack=CHUNK):
+                self._undecoded = chunk
                 self._decode()
                 if time.monotonic() > deadline or self._batch.nbytes > _BATCH_BYTES:
                     self.has_backlog = True
@@ -166,6 +167,7 @@ class Forwarder:
 
     def _account_for(self, batch: IntakeBatch) -> None:
         metrics = self._metrics
+        metrics.settled.set(0)  # before the counts, so that nobody reads both as done
         counts = {"accepted": batch.accepted, "rejected": len(batch.rejected), "ignored": batch.ignored}
         for outcome, count in counts.items():
             metrics.events.labels(outcome).inc(count)

@@ -20,7 +20,8 @@ _RESERVED = {
     "give --worker-id instead": "transactional.id",
     "it would let records be lost or repeated": (
         "acks request.required.acks enable.idempotence isolation.level enable.auto.commit auto.commit.enable "
-        "enable.auto.offset.store auto.offset.reset delivery.report.only.error retries message.send.max.retries"
+        "enable.auto.offset.store auto.offset.reset delivery.report.only.error "
+        "retries message.send.max.retries"
     ),
     "workers depend on it to hand over partitions": (
         "group.id group.instance.id group.protocol group.protocol.type group.remote.assignor "

@@ -1,0 +1,1 @@
+"""The demo: made-up ratings through the real steps."""
