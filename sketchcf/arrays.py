@@ -9,6 +9,9 @@ from numba.extending import intrinsic
 
 from sketchcf.compiled import Array, inlined, kernel
 
+# In a kernel: any whole number as a plain `int`, which there has 64 bits and a sign.
+signed: Any = np.int64
+
 
 def grown(array: Array, length: int, fill: Any = 0) -> Array:
     """The array itself if it has `length` rows, else a longer copy with room to spare."""
@@ -113,7 +116,8 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """In a kernel: start to fetch an element into the cache. An index out of bounds does no harm."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, number = address(context, builder, array, *arguments, ir.IntType(8)), ir.IntType(32)
+        pointer = address(context, builder, array, arguments[0], arguments[1], ir.IntType(8))
+        number = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, number, number, number])
         fetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
         builder.call(fetch, [pointer, number(0), number(3), number(1)])  # to read, to keep, as data

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from sketchcf.arrays import signed
 from sketchcf.compiled import Array, inlined, kernel
 
 # Up to this many pairs of levels, a table of counts is the quickest way to Kendall's tau.
@@ -29,7 +30,7 @@ class Paired(NamedTuple):
 def _tied_pairs(tally: Array) -> int:
     pairs = 0
     for count in tally:
-        pairs += np.int64(count) * (np.int64(count) - 1)
+        pairs += signed(count) * (signed(count) - 1)
     return pairs // 2
 
 
@@ -43,7 +44,7 @@ def _balance_by_table(paired: Paired, shared: int, rows: int, columns: int) -> i
     for row in range(rows):
         below, in_row = 0, 0
         for column in range(columns):
-            count, level = np.int64(table[row * columns + column]), np.int64(earlier[column])
+            count, level = signed(table[row * columns + column]), signed(earlier[column])
             balance += count * (2 * below + level - total)
             below += level
             in_row += count
@@ -72,14 +73,14 @@ def _balance_by_tree(paired: Paired, shared: int, rows: int, columns: int) -> in
     balance, total = 0, 0
     for count in tally:
         for level in ordered[total : total + count]:
-            node, below = np.int64(level), 0
+            node, below = signed(level), 0
             while node:
                 below += tree[node]
                 node &= node - 1
             balance += 2 * below + earlier[level] - total
         for level in ordered[total : total + count]:
             earlier[level] += 1
-            node = np.int64(level) + 1
+            node = signed(level) + 1
             while node <= columns:
                 tree[node] += 1
                 node += node & -node
@@ -106,7 +107,7 @@ def _midranks(tally: Array, shared: int, ranks: Array) -> int:
     below, squares = 0, 0
     for level in range(len(tally)):
         ranks[level] = 2 * below + tally[level] + 1
-        squares += tally[level] * (np.int64(ranks[level]) - shared - 1) ** 2
+        squares += tally[level] * (signed(ranks[level]) - shared - 1) ** 2
         below += tally[level]
     return squares
 
@@ -118,7 +119,7 @@ def spearman(paired: Paired, shared: int, rows: int, columns: int) -> float:
     second = _midranks(paired.second_tally[:columns], shared, paired.more_work)
     products = 0
     for i in range(shared):
-        products += np.int64(paired.work[paired.first[i]]) * np.int64(paired.more_work[paired.second[i]])
+        products += signed(paired.work[paired.first[i]]) * signed(paired.more_work[paired.second[i]])
     products -= shared * (shared + 1) ** 2
     if not first or not second:
         return np.nan

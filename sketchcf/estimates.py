@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from sketchcf.arrays import signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.correlation import Paired, kendall, spearman
 from sketchcf.overlap import jaccard
@@ -61,7 +62,7 @@ def pair_up(item_levels: Array, others: Profiles, other: Any, paired: Paired) ->
         level = item_levels[items[i]]
         paired.first[shared], paired.second[shared] = level - 1, levels[i]
         shared += np.uint64(level != 0)
-    return np.int64(shared)
+    return signed(shared)
 
 
 @kernel
@@ -78,6 +79,6 @@ def _estimate(
             shared = pair_up(item_levels, others, result.user, paired)
             result.shared, result.exact = shared, head.theta == 1 and other.theta == 1
             result.jaccard = jaccard(profiles, rows[i], others, result.user, shared)
-            result.kendall = kendall(paired, shared, np.int64(head.grades), np.int64(other.grades))
-            result.spearman = spearman(paired, shared, np.int64(head.grades), np.int64(other.grades))
+            result.kendall = kendall(paired, shared, signed(head.grades), signed(other.grades))
+            result.spearman = spearman(paired, shared, signed(head.grades), signed(other.grades))
         unfocus(profiles, rows[i], item_levels)

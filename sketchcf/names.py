@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from sketchcf.arrays import move, offsets_of
+from sketchcf.arrays import move, offsets_of, signed
 from sketchcf.compiled import Array, inlined, kernel
 
 MAX_ID_BYTES = 1024
@@ -39,7 +39,7 @@ class Names(NamedTuple):
     def of_integers(cls, values: Array) -> Self:
         """Signed 64-bit integers, in decimal."""
         names = cls(np.zeros(len(values) + 1, np.int64), np.empty(20 * len(values), np.uint8))
-        _spell_integers(np.require(values, np.int64, "CW"), names)
+        _spell_integers(np.require(values, np.int64, ["C", "W"]), names)
         return cls(names.offsets, names.data[: names.offsets[-1]])
 
     @classmethod
@@ -65,7 +65,7 @@ class Names(NamedTuple):
         )
 
     def take(self, rows: Array) -> Self:
-        rows = np.require(rows, np.int64, "CW")
+        rows = np.require(rows, np.int64, ["C", "W"])
         offsets = np.zeros(len(rows) + 1, np.int64)
         _measure(self.offsets, rows, offsets)
         taken = type(self)(offsets, np.empty(offsets[-1], np.uint8))
@@ -148,11 +148,11 @@ def _unpack(packed: Array, names: Names) -> None:
     """Read a MessagePack list of strings and integers."""
     at = 1 if packed[0] < 0xA0 else 3 if packed[0] == 0xDC else 5
     for i in range(len(names.offsets) - 1):
-        tag, to = np.int64(packed[at]), names.offsets[i]
+        tag, to = signed(packed[at]), names.offsets[i]
         at += 1
         if 0xA0 <= tag < 0xC0 or 0xD9 <= tag <= 0xDB:
             width = 0 if tag < 0xC0 else 1 << (tag - 0xD9)
-            length = tag - 0xA0 if tag < 0xC0 else np.int64(_big_endian(packed, at, width))
+            length = tag - 0xA0 if tag < 0xC0 else signed(_big_endian(packed, at, width))
             copy_name(names.data, to, packed, at + width, length)
             at += width + length
             to += length

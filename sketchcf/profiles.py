@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import first_at_least, grown, mix, move
+from sketchcf.arrays import first_at_least, grown, mix, move, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.sketch import minima
 from sketchcf.sketch.hashing import Family
@@ -65,7 +65,7 @@ def levels_of(profiles: Profiles, user: int) -> Array:
 
 @inlined
 def _grades_start(head: Any) -> int:
-    return head.start + head.count + (np.int64(head.count) + 1) // 2
+    return head.start + head.count + (signed(head.count) + 1) // 2
 
 
 @inlined
@@ -159,7 +159,7 @@ def _build(
             signature = signature_of(profiles, user)
             for position in range(len(signature)):
                 unrated = np.isnan(entries[found.holders[position]].rating)
-                signature[position] = 2 * np.int64(found.keys[position] >> np.uint64(32)) + unrated
+                signature[position] = 2 * signed(found.keys[position] >> np.uint64(32)) + unrated
             head.size = max(count, _size_from_minima(found, family.prime, entries))
             head.theta = min(count / head.size, _BELOW_ONE)
         else:

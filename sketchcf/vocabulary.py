@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import grown, mix, read
+from sketchcf.arrays import grown, mix, read, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.names import Names, copy_name
 
@@ -100,7 +100,7 @@ def _probe(table: _Table, tag: Any, data: Array, start: int, length: int) -> Any
     """The slot that holds a name, or the empty one where it belongs."""
     slot = _home(table.slots, tag, table.seed)
     while table.slots[slot]:
-        number = np.int64(table.slots[slot]) - 1
+        number = signed(table.slots[slot]) - 1
         if table.tags[number] == tag and (
             length <= _SHORT or _same_long_name(table, number, data, start, length)
         ):
@@ -125,7 +125,7 @@ def _number(table: _Table, size: int, names: Names, first: int, numbers: Array) 
             table.tags[size] = tag
             size += 1
             table.slots[slot] = size
-        numbers[i] = np.int64(table.slots[slot]) - 1
+        numbers[i] = signed(table.slots[slot]) - 1
     return len(numbers), size
 
 
@@ -134,7 +134,7 @@ def _find(table: _Table, names: Names, numbers: Array) -> None:
     for i in range(len(numbers)):
         start, length = names.offsets[i], names.offsets[i + 1] - names.offsets[i]
         tag = _tag(names.data, start, length, table.seed)
-        numbers[i] = np.int64(table.slots[_probe(table, tag, names.data, start, length)]) - 1
+        numbers[i] = signed(table.slots[_probe(table, tag, names.data, start, length)]) - 1
 
 
 @kernel

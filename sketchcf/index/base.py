@@ -62,7 +62,7 @@ class Index(Derived):
         def search_some(some: slice) -> None:
             chosen = order[some]
             heaps, stamps = np.zeros((len(chosen), n), CANDIDATE), np.zeros(self._items.size, np.uint16)
-            queries = Queries(profiles, *(column[chosen] for column in columns), heaps, stamps)
+            queries = Queries._make([profiles, *(column[chosen] for column in columns), heaps, stamps])
             if listed is not None:
                 best.start_from_listed(queries, self._table.profiles)
             self._offer_candidates(queries)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sketchcf.arrays import signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.estimates import NOBODY
 from sketchcf.overlap import jaccard
@@ -74,9 +75,9 @@ def consider(queries: Queries, query: int, profiles: Profiles, user: int) -> Non
     for i in range(len(listed)):
         known |= listed[i] == user
     if not known:
-        score, priority = _score(queries, query, profiles, user), np.int64(profiles.heads[user].priority)
+        score, priority = _score(queries, query, profiles, user), signed(profiles.heads[user].priority)
         if score > 0 and beats(score, priority, queries.best[query, 0]):
-            _replace_worst(queries.best[query], score, priority, np.int64(user))
+            _replace_worst(queries.best[query], score, priority, signed(user))
 
 
 @kernel
@@ -85,7 +86,7 @@ def start_from_listed(queries: Queries, profiles: Profiles) -> None:
     for query in range(len(queries.rows)):
         stamp(queries, query)
         for place in range(queries.listed.shape[1]):
-            user = np.int64(queries.listed[query, place])
+            user = signed(queries.listed[query, place])
             if user == NOBODY:
                 break
             score = _score(queries, query, profiles, user)
@@ -103,4 +104,4 @@ def drain(best: Array, users: Array, scores: Array) -> None:
             scores[query, last] = heap[0].score
             if last:
                 moved = heap[last]
-                _replace_worst(heap[:last], moved.score, np.int64(moved.priority), np.int64(moved.user))
+                _replace_worst(heap[:last], moved.score, signed(moved.priority), signed(moved.user))

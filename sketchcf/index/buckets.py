@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import first_at_least, grown, move, prefetch
+from sketchcf.arrays import first_at_least, grown, move, prefetch, signed
 from sketchcf.compiled import Array, inlined, kernel
 
 CELL = np.dtype([("start", "i8"), ("count", "i4"), ("room", "i4")], align=True)
@@ -66,7 +66,7 @@ class Buckets:
 
 @inlined
 def cell_number(layout: Layout, key: Any) -> int:
-    return np.int64(key) * layout.cells.shape[1] >> 32
+    return signed(key) * layout.cells.shape[1] >> 32
 
 
 @inlined
@@ -83,7 +83,7 @@ def ask_for_run(layout: Layout, band: int, key: Any) -> None:
 
 @inlined
 def user_in(entry: Any) -> int:
-    return np.int64(np.uint32(entry))
+    return signed(np.uint32(entry))
 
 
 @inlined
@@ -150,7 +150,7 @@ def _put_in(layout: Layout, used: int, users: Array, keys: Array, places: Array)
             room = cell.room + cell.room // 2 + 2
             if used + room > len(layout.entries):
                 return i, used, used + room
-            move(layout.entries, used, layout.entries, cell.start, np.int64(cell.count))
+            move(layout.entries, used, layout.entries, cell.start, signed(cell.count))
             cell.start, cell.room = used, room
             used += room
         place = _place_of(layout, band, key, users[row])

@@ -46,7 +46,7 @@ _define(operator.xor, "xor")
 @intrinsic
 def load(typing: Any, words: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(address(context, builder, words, *arguments, _VECTOR), align=8)
+        return builder.load(address(context, builder, words, arguments[0], arguments[1], _VECTOR), align=8)
 
     return _LANES(words, types.intp), generate
 
@@ -54,7 +54,8 @@ def load(typing: Any, words: Any, at: Any) -> Any:
 @intrinsic
 def store(typing: Any, words: Any, at: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], address(context, builder, words, *arguments[:2], _VECTOR), align=8)
+        pointer = address(context, builder, words, arguments[0], arguments[1], _VECTOR)
+        builder.store(arguments[2], pointer, align=8)
 
     return types.void(words, types.intp, _LANES), generate
 

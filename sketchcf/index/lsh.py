@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import mix, prefetch
+from sketchcf.arrays import mix, prefetch, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.derived import Maintained
 from sketchcf.index import best
@@ -81,7 +81,7 @@ class _Met(NamedTuple):
 @inlined
 def _is_new(met: _Met, query: int, user: int) -> bool:
     tag, last = (query + 1) << 32 | user, len(met.slots) - 1
-    slot = np.int64(mix(user)) & last
+    slot = signed(mix(user)) & last
     while met.slots[slot] >> 32 == query + 1:
         if met.slots[slot] == tag:
             return False
@@ -115,7 +115,7 @@ def _search(layout: Layout, profiles: Profiles, queries: Queries, keys: Array, c
         head = queries.profiles.heads[queries.rows[query]]
         if not head.count:
             continue
-        count = _gather(layout, keys[query], np.int64(head.priority), cap, query, met)
+        count = _gather(layout, keys[query], signed(head.priority), cap, query, met)
         best.stamp(queries, query)
         for i in range(-2 * _AHEAD, count):
             if i + 2 * _AHEAD < count:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.arrays import grown, offsets_of
+from sketchcf.arrays import grown, offsets_of, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.derived import Maintained
 from sketchcf.index import best, counters, lanes
@@ -91,10 +91,10 @@ def _shared_needed(head: Any, limits: Any, floor: Any) -> int:
     """No user of the tile can beat the floor with fewer shared items than this."""
     score = floor.score * _SLACK
     if limits.largest < score * head.size or head.size < score * limits.smallest:
-        return np.int64(head.count) + 1
+        return signed(head.count) + 1
     # Jaccard >= f takes an overlap of f/(1 + f) of both sizes, which shows scaled by the lower theta.
     scaled_sizes = min(head.theta * (head.size + limits.smallest), limits.theta * head.size + limits.count)
-    needed = max(1, np.int64(np.ceil(score / (1 + score) * scaled_sizes)))
+    needed = max(1, signed(np.ceil(score / (1 + score) * scaled_sizes)))
     if head.theta == 1 and limits.theta == 1 and limits.priority <= floor.priority:
         needed += needed / (head.size + limits.smallest - needed) <= floor.score
     return needed

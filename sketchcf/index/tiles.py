@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from sketchcf.arrays import signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.estimates import NOBODY
 from sketchcf.index.lanes import BITS, WORDS
@@ -55,7 +56,7 @@ def assign_rows(profiles: Profiles, users: Array, items: int) -> Array:
 def row_start(tiles: Tiles, item: int) -> int:
     """Where an item's bitmap starts within a tile."""
     if item < len(tiles.item_rows):
-        return np.int64(tiles.item_rows[item]) * WORDS
+        return signed(tiles.item_rows[item]) * WORDS
     return (1 + _OWN_ROWS + item % (ROWS - 1 - _OWN_ROWS)) * WORDS
 
 

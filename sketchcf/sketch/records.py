@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sketchcf.arrays import move, read, write
+from sketchcf.arrays import move, read, signed, write
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.names import MAX_ID_BYTES, Names, copy_name
 from sketchcf.sketch import seen
@@ -148,9 +148,9 @@ def _decode(packed: Names, most_entries: int, sketches: Sketches, names: Names) 
         if len(record):
             if len(record) < _HEADER + 4:
                 return False
-            user_length = np.int64(read(record, _USER_LENGTH, np.uint16))
-            count = np.int64(read(record, _ENTRIES, np.uint16))
-            words = np.int64(read(record, _SEEN_WORDS, np.uint16))
+            user_length = signed(read(record, _USER_LENGTH, np.uint16))
+            count = signed(read(record, _ENTRIES, np.uint16))
+            words = signed(read(record, _SEEN_WORDS, np.uint16))
             head.threshold = read(record, _THRESHOLD, np.uint64)
             head.newest, head.mark = read(record, _NEWEST, np.int64), read(record, _MARK, np.int64)
             times = _HEADER + user_length

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.arrays import first_at_least, mix, move
+from sketchcf.arrays import first_at_least, mix, move, signed
 from sketchcf.compiled import Array, inlined, kernel
 
 FULL = 4096  # words; a filter of this size is the bitmap
@@ -17,7 +17,7 @@ PROBES = 4
 
 @inlined
 def _bit(short_hash: Any, probe: int) -> tuple[int, Any]:
-    place = np.int64(mix(np.uint64(short_hash) | np.uint64(probe << 32)) >> np.uint64(47))
+    place = signed(mix(np.uint64(short_hash) | np.uint64(probe << 32)) >> np.uint64(47))
     return place >> 5, np.uint32(1 << (place & 31))
 
 

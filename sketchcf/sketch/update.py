@@ -109,7 +109,7 @@ def _update(
                     if rules.seen_filter:
                         seen_size = seen.add(words, seen_size, item_hash, scratch.seen)
                     continue
-                place = _place_of(entries, size, item_hash)
+                place: int = _place_of(entries, size, item_hash)
                 if place == size or entries[place].hash != item_hash:
                     move(entries, place + 1, entries, place, size - place)
                     size += 1

@@ -44,7 +44,8 @@ class Window:
 
     def due(self, horizon: int, partition: int, most: int) -> list[bytes]:
         """Keys of records with something to expire. They stay due until a change says otherwise."""
-        queue, due = self._queues[partition], {}
+        queue = self._queues[partition]
+        due: dict[bytes, int] = {}
         while queue and queue[0][0] <= horizon and len(due) < most:
             oldest, key = heapq.heappop(queue)
             if self._oldest.get(key) == oldest:

@@ -14,6 +14,7 @@ from sketchcf.index import lanes, lsh, tiles
 from sketchcf.index.bands import Banding
 from sketchcf.names import Names
 from sketchcf.population import Population
+from tests.support import datasets
 from tests.support.histories import batches, histories
 from tests.support.oracle import feed
 
@@ -30,7 +31,7 @@ pytestmark = pytest.mark.parametrize("kind", INDEXES.values(), ids=INDEXES)
 @pytest.fixture(autouse=True, scope="module")
 def whole_buckets():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lsh, "BUCKET_CAP", 4096)
+        patch.setattr(lsh, "BUCKET_CAP", 5000)
         yield
 
 
@@ -105,6 +106,13 @@ def test_threads_and_batches_do_not_change_the_answer(kind):
     lists = together.neighbors_many(range(1300), n=5)
     assert lists == alone.neighbors_many(range(1300), n=5)
     assert lists[:40] == [alone.neighbors(user, n=5) for user in range(40)]
+
+
+@pytest.mark.parametrize("name", ["ml-100k", "movietweetings", "jester5k"])
+def test_real_ratings(kind, data_dir, name):
+    model = Model(64, **kind)
+    model.update(*datasets.load(data_dir, name))
+    check(model, sizes=(20,))
 
 
 def test_items_that_share_rows(kind):

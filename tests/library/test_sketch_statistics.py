@@ -1,4 +1,4 @@
-"""Estimates as random variables, with fixed seeds. Each pair has items of its own, so pairs are independent."""
+"""Estimates as random variables, with fixed seeds. Pairs have items of their own, so are independent."""
 
 import numpy as np
 import pytest

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from sketchcf import Model, SketchSettings
 from sketchcf.sketch import seen
 from sketchcf.sketch.window import QUORUM
+from tests.support import datasets
 from tests.support.histories import LAST_TIME, batches, histories, sketch_settings
 from tests.support.oracle import Event, Oracle, Store, feed
 
@@ -88,3 +89,27 @@ def test_an_endless_stream_leaves_no_record_of_users_who_left():
     assert len(model) == 2 * daily
     assert len(model._records) == 2 * (daily + 1)
     assert max(model._population.users.size, model._population.items.size) < 30_000
+
+
+def next_item_hits(ratings, window):
+    """Replays in time order. Before each 200 events, tries to name the next item of each user in them."""
+    order = np.argsort(ratings.timestamps, kind="stable")
+    model, hits = Model(window=window), []
+    model.update(*(column[order[:20_000]] for column in ratings))
+    for rows in order[20_000:].reshape(-1, 200):
+        users, firsts = np.unique(ratings.users[rows], return_index=True)
+        for user, item in zip(users.tolist(), ratings.items[rows[firsts]], strict=True):
+            hits.append(item in [found.item for found in model.recommend(user, 10)])
+        model.update(*(column[rows] for column in ratings))
+    stored = sum(map(len, model._records.values()))
+    print(f"window {window}: {np.mean(hits):.1%} of {len(hits)}; {len(model)} users in {stored:,} bytes")
+    return np.mean(hits), stored
+
+
+def test_next_item_quality_on_movielens_100k(data_dir):
+    ratings = datasets.load(data_dir, "ml-100k")
+    hits, stored = zip(
+        *(next_item_hits(ratings, window) for window in (None, "90d", "30d", "7d")), strict=True
+    )
+    assert hits[2] > hits[0] > 0.1
+    assert stored == tuple(sorted(stored, reverse=True))
