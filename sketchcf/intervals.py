@@ -50,7 +50,7 @@ def jaccard_interval(profiles: Profiles, users: Array, jaccard: float) -> Interv
         apart = max(size - overlap, 0) * noise + max(other_size - overlap, 0) * other_noise
         return (overlap * (noise - truth * (2 - truth) * other_noise) + truth**2 * apart) / union**2
 
-    return _plausible(jaccard, variance, noise * (1 + jaccard) / (size + other_size), 0.0)
+    return _plausible(jaccard, variance, noise * (1 + jaccard) ** 2 / (size + other_size), 0.0)
 
 
 def kendall_interval(profiles: Profiles, users: Array, tau: float, items: int) -> Interval:
@@ -61,14 +61,17 @@ def kendall_interval(profiles: Profiles, users: Array, tau: float, items: int) -
         return tau, tau
     paired = Paired.of_size(int(heads["count"].max()))
     shared = _shared_levels(profiles, users[0], users[1], np.zeros(items, np.uint16), paired)
-    scale = _tau_variance(paired.first[:shared], paired.second[:shared], tau)
+    scale, step = _tau_spread(paired.first[:shared], paired.second[:shared], tau)
     # With few shared items, one more that went unseen matters however unlikely it is.
     unseen = min(1.0, 1 - sampled + 1 / shared)
-    return _plausible(tau, lambda truth: scale * unseen * (1 - truth**2), 0.0, -1.0)
+    return _plausible(tau, lambda truth: scale * unseen * (1 - truth**2), step * unseen, -1.0)
 
 
-def _tau_variance(first: Array, second: Array, tau: float) -> float:
-    """The variance of tau-b near zero: by the jackknife, but no less than if the users were unrelated."""
+def _tau_spread(first: Array, second: Array, tau: float) -> tuple[float, float]:
+    """The variance of tau-b near zero, and the most that one item moves it.
+
+    The variance is the jackknife's, but no less than if the users were unrelated.
+    """
     count = len(first)
     signs = [
         (levels[:, None] > levels).view(np.int8) - (levels[:, None] < levels) for levels in (first, second)
@@ -84,7 +87,10 @@ def _tau_variance(first: Array, second: Array, tau: float) -> float:
         unrelated += 4 * touching.prod() / (count * (count - 1) * (count - 2))
     remaining = (totals[:, None] - 2 * untied).prod(axis=0)
     left_out = (agreement.sum() - 2 * agreement) / np.sqrt(np.maximum(remaining, 1))
-    return float(max(unrelated, (count - 1) * left_out.var() / max(1 - tau**2, 1 / count)))
+    jackknife = (count - 1) * left_out.var() / max(1 - tau**2, 1 / count)
+    # Where nearly all ratings tie, one more item that stands out for both moves tau furthest.
+    added = 2 * count / np.sqrt((totals + 2 * count).prod())
+    return float(max(unrelated, jackknife)), float(max(added, np.abs(left_out - tau).max()))
 
 
 @kernel

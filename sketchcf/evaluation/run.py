@@ -29,7 +29,7 @@ def evaluate(
     """`sketch` gives the scheme and the hash, but not k or a window. `starting` hears of each step."""
     starting("exact computation")
     parts = split(events, settings)
-    trial = _Trial(parts)
+    trial = Trial(parts)
     methods = []
     for k in settings.ks:
         starting(f"k = {k}")
@@ -46,7 +46,7 @@ def _root_mean_square(errors: Array) -> float | None:
     return float(np.sqrt(np.mean(defined**2))) if len(defined) else None
 
 
-class _Trial:
+class Trial:
     """One split, and the true answers on it."""
 
     def __init__(self, parts: Split) -> None:
@@ -66,7 +66,6 @@ class _Trial:
     def measure(self, method: str, k: int | None, fitted: Fitted) -> Measures:
         true, present = self._nearest, self._nearest["user"] != NOBODY
         estimated = fitted.population.compare(self._users, true["user"])
-        predicted = np.array([each.rating for each in fitted.predict_many(*self._pairs)])
         return Measures(
             method,
             k,
@@ -75,14 +74,13 @@ class _Trial:
             _root_mean_square((estimated["jaccard"] - true["jaccard"])[present]),
             _root_mean_square((estimated["kendall"] - true["kendall"])[present]),
             self._recall(fitted),
-            _root_mean_square(predicted - self._ratings),
-            self._ndcg(lambda user: fitted.recommend(user, TOP)),
+            self.rating_rmse(fitted),
+            self.ndcg(fitted.recommend),
         )
 
     def baselines(self) -> list[Measures]:
         """All from the full lists."""
-        population, training, test = self.exact.population, self._parts.training, self._parts.test
-        biased = baseline_ratings(population, population.find(test.users), population.items.find(test.items))
+        population, training = self.exact.population, self._parts.training
         mean = training.ratings.mean(dtype=np.float64)
         rated = defaultdict(list)
         users = population.find(training.users)
@@ -90,12 +88,21 @@ class _Trial:
         for user, item in zip(theirs.users.to_text(), theirs.items.to_text(), strict=True):
             rated[user].append(item)
         return [
-            Measures("bias baseline", rating_rmse=_root_mean_square(biased - self._ratings)),
+            Measures("bias baseline", rating_rmse=self.bias_rmse()),
             Measures("global mean", rating_rmse=_root_mean_square(mean - self._ratings)),
             Measures(
-                "popularity", ndcg=self._ndcg(lambda user: self.exact.recommend(n=TOP, exclude=rated[user]))
+                "popularity", ndcg=self.ndcg(lambda user, n: self.exact.recommend(n=n, exclude=rated[user]))
             ),
         ]
+
+    def rating_rmse(self, fitted: Fitted) -> float | None:
+        predicted = np.array([each.rating for each in fitted.predict_many(*self._pairs)])
+        return _root_mean_square(predicted - self._ratings)
+
+    def bias_rmse(self) -> float | None:
+        population, test = self.exact.population, self._parts.test
+        biased = baseline_ratings(population, population.find(test.users), population.items.find(test.items))
+        return _root_mean_square(biased - self._ratings)
 
     def _recall(self, fitted: Fitted) -> float | None:
         """The share of the true neighbors found. One who ties with the last of them counts."""
@@ -107,9 +114,11 @@ class _Trial:
         floors = np.where(present, self._nearest["jaccard"], np.inf).min(axis=1, keepdims=True)
         return float(np.count_nonzero(true_scores >= floors) / np.count_nonzero(present))
 
-    def _ndcg(self, recommend: Callable[[str], list[Recommendation]]) -> float | None:
+    def ndcg(self, recommend: Callable[[str, int], list[Recommendation]]) -> float | None:
         gains = [
-            _DISCOUNTS[[place for place, each in enumerate(recommend(user)) if each.item in relevant]].sum()
+            _DISCOUNTS[
+                [place for place, each in enumerate(recommend(user, TOP)) if each.item in relevant]
+            ].sum()
             / _DISCOUNTS[: len(relevant)].sum()
             for user, relevant in self._relevant.items()
         ]

@@ -111,8 +111,9 @@ def rate(
         spread(consult_some, len(counts), population.threads, max(1, _MOST_NEIGHBORS // depth))
 
     # Ranking everyone once, or searching the raters of each item, gives the same answer. Take the cheaper.
+    # Not so under LSH, whose candidates depend on how many are wanted.
     counts = _run_lengths(rows[open_pairs])
-    many = (counts > 1) & (counts * RATERS >= population.size)
+    many = (counts > 1) & (counts * RATERS >= population.size) & (population.search_settings.search == "scan")
     together = np.repeat(many, counts)
     if many.any():
         consult(open_pairs[together], counts[many], population.size, one_item=False)
