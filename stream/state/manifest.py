@@ -1,12 +1,12 @@
 """The file that says whose a state directory is, and with what settings it was made."""
 
-import os
 import secrets
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 import msgspec
 
+from sketchcf.files import replacing
 from sketchcf.settings import SketchSettings
 from sketchcf.sketch.hashing import differences, fingerprint
 from sketchcf.sketch.records import NewerFormatError
@@ -45,15 +45,8 @@ class Manifest(_Versioned):
             raise StreamError(f"the state directory {directory} was made with other settings: {different}")
 
     def write(self, directory: Path) -> None:
-        partial = directory / _PARTIAL
-        with partial.open("wb") as file:
+        with replacing(_path(directory, self.kind)) as file:
             file.write(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(_path(directory, self.kind))
-
-
-_PARTIAL = "sketchcf.partial"
 
 
 def _path(directory: Path, kind: Kind) -> Path:
@@ -78,8 +71,13 @@ def require_usable(directory: Path, wanted: Kind) -> None:
         )
     if directory.exists() and not directory.is_dir():
         raise StreamError(f"the state directory {directory} is a file")
-    if kind is None and directory.exists() and set(os.listdir(directory)) - {"lost+found", _PARTIAL}:
+    if kind is None and directory.exists() and not all(map(_is_harmless, directory.iterdir())):
         raise StreamError(f"the directory {directory} holds files that are not sketchcf's; give an empty one")
+
+
+def _is_harmless(path: Path) -> bool:
+    """Part of an empty volume, or left by a crash while the manifest was written."""
+    return path.name == "lost+found" or path.match("sketchcf-*.partial")
 
 
 def read_manifest(directory: Path) -> Manifest | None:

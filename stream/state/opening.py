@@ -1,17 +1,18 @@
 """The three ways to open a state directory."""
 
+import errno
 import logging
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.errors import StreamError
 from stream.state.manifest import Manifest, read_manifest, require_usable
 from stream.state.state import State
-from stream.state.store import DamagedStore, Store, StoreError
+from stream.state.store import DamagedStore, DiskFull, Store
 
 log = logging.getLogger(__name__)
 
@@ -63,34 +64,51 @@ def open_for_worker(
                 f"the state directory {directory} mirrors another topic ({manifest.source}); "
                 "delete it, or give another --state"
             )
-        wanted = manifest
-        store = Store(directory, writable=True)
-        if time.time() - (store.synced_at() or time.time()) > stale_seconds:
-            store.close()
-            raise DamagedStore("it is so old that it may have missed the removal of users")
-        return _loaded(State(directory, manifest, store, sketch, search), progress)
+        wanted.worker_id = manifest.worker_id
+        state = State(directory, wanted, Store(directory, writable=True), sketch, search)
+        with _abandoned_on_failure(state.store):
+            state.store.positions()  # damage there would otherwise stop every start
+            if time.time() - (state.store.synced_at() or time.time()) > stale_seconds:
+                raise DamagedStore("it is so old that it may have missed the removal of users")
+        return _dated(_loaded(state, progress))
     except DamagedStore as error:
         log.warning("emptying the state directory, to restore it from Kafka", extra={"cause": str(error)})
     # A damaged manifest is found before RocksDB can say that another process has the lock.
     with suppress(DamagedStore):
         Store(directory, writable=True).close()
     shutil.rmtree(Store.path_in(directory), ignore_errors=True)
-    return State(directory, _created(directory, wanted), Store(directory, writable=True), sketch, search)
+    manifest = _created(directory, wanted)
+    return _dated(State(directory, manifest, Store(directory, writable=True), sketch, search))
+
+
+def _dated(state: State) -> State:
+    """A store that is still restoring ages too."""
+    if state.store.synced_at() is None:
+        state.store.set_synced_at(int(time.time()))
+    return state
 
 
 def _created(directory: Path, manifest: Manifest) -> Manifest:
-    directory.mkdir(mode=0o700, parents=True, exist_ok=True)  # sketches hold ratings
-    manifest.write(directory)
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)  # sketches hold ratings
+        manifest.write(directory)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise DiskFull(directory) from None
+        raise StreamError(f"cannot write to the state directory {directory}: {error.strerror}") from None
     return manifest
 
 
 def _loaded(state: State, progress: Callable[[float], None] = lambda done: None) -> State:
-    try:
+    with _abandoned_on_failure(state.store):
         state.load(progress)
-        return state
-    except DamagedStore as error:
-        # The traceback holds a cursor, which would keep RocksDB's lock.
-        failure = DamagedStore(str(error))
-    with suppress(StoreError):
-        state.close()
-    raise failure
+    return state
+
+
+@contextmanager
+def _abandoned_on_failure(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        store.abandon()
+        raise

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +13,7 @@ from stream.errors import StreamError
 LISTS = b"l"
 _SKETCHES, _POSITION = b"s", b"p"
 _PARTITION, _NUMBER = struct.Struct(">H"), struct.Struct(">q")
-_SYNCED = b"t"
+_SYNCED, _WRITES = b"t", b"w"
 
 
 class StoreError(StreamError):
@@ -22,6 +22,11 @@ class StoreError(StreamError):
 
 class DamagedStore(StoreError):
     """Its files are corrupt or incomplete."""
+
+
+class DiskFull(StoreError):
+    def __init__(self, directory: Path) -> None:
+        super().__init__(f"the disk of the state directory {directory} is full; make room and start again")
 
 
 def sketches_prefix(partition: int) -> bytes:
@@ -52,6 +57,21 @@ class Store:
             # Without naming the column family, reopening would swap in a default block cache.
             families = {"default": _options()}
             self._db = rocksdict.Rdict(str(self.path_in(directory)), _options(), families, access)
+        try:
+            self._writes = self._count_writes()
+        except StoreError:
+            self.abandon()
+            raise
+
+    def _count_writes(self) -> int:
+        """Each write leaves its number and removes the one before, and the first also leaves a 0.
+
+        So other numbers show a gap, which RocksDB does not notice when its MANIFEST has lost its end.
+        """
+        numbers = [_NUMBER.unpack(key)[0] for found in self.scan(_WRITES, 1024) for key in found]
+        if numbers and numbers[:-1] != [0]:
+            raise self._damaged("some writes are missing")
+        return max(numbers, default=0)
 
     @staticmethod
     def path_in(directory: Path) -> Path:
@@ -69,21 +89,30 @@ class Store:
                 batch.delete(prefix + key)
             else:
                 batch.put(prefix + key, record)
+        batch.put(_WRITES + _NUMBER.pack(self._writes + 1), b"")
+        if self._writes:
+            batch.delete(_WRITES + _NUMBER.pack(self._writes))
+        else:
+            batch.put(_WRITES + _NUMBER.pack(0), b"")
         with self._errors():
             self._db.write(batch)
+        self._writes += 1
 
     def scan(self, prefix: bytes, size: int) -> Iterator[dict[bytes, Any]]:
         """The records under a prefix, `size` at a time, without the prefix in their keys."""
         cursor, found = self._db.iter(), {}
-        cursor.seek(prefix)
-        while cursor.valid() and (key := cursor.key()).startswith(prefix):
-            found[key[len(prefix) :]] = cursor.value()
-            if len(found) == size:
-                yield found
-                found = {}
-            cursor.next()
-        with self._errors():
-            cursor.status()  # a damaged file only ends the scan early
+        try:
+            cursor.seek(prefix)
+            while cursor.valid() and (key := cursor.key()).startswith(prefix):
+                found[key[len(prefix) :]] = cursor.value()
+                if len(found) == size:
+                    yield found
+                    found = {}
+                cursor.next()
+            with self._errors():
+                cursor.status()  # a damaged file only ends the scan early
+        finally:
+            del cursor  # in a traceback, it would keep RocksDB's lock
         if found:
             yield found
 
@@ -130,6 +159,15 @@ class Store:
         with self._errors():
             self._db.close()
 
+    def abandon(self) -> None:
+        """Close after a failure, which is the one to report."""
+        with suppress(StoreError):
+            self.close()
+
+    def _damaged(self, cause: str) -> DamagedStore:
+        where = f"the state directory {self._directory}"
+        return DamagedStore(f"{where} is damaged ({cause}); a worker rebuilds its own at start")
+
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
@@ -139,9 +177,7 @@ class Store:
             if "LOCK" in cause:
                 raise StoreError(f"{where} is in use by another process; give each its own --state") from None
             if "No space left" in cause or "quota" in cause or "File too large" in cause:
-                raise StoreError(f"the disk of {where} is full; make room and start again") from None
+                raise DiskFull(self._directory) from None
             if cause.startswith(("Corruption", "NotFound", "Invalid argument")) or "No such file" in cause:
-                raise DamagedStore(
-                    f"{where} is damaged ({cause}); a worker rebuilds its own at start"
-                ) from None
+                raise self._damaged(cause) from None
             raise StoreError(f"cannot use {where}: {cause}") from None
