@@ -128,6 +128,7 @@ class Applier:
             self._resize(slow=isinstance(failure, InDoubt) or time.monotonic() - started > _SLOW_SECONDS)
             return
         self._resize(slow=time.monotonic() - started > _SLOW_SECONDS)
+        self._metrics.settled.set(0)  # before the counts move, or a reader could take them for final
         for number, work in works.items():
             self._follower.commit(
                 number, work.changes, ends.get((self._names.sketches, number)), work.event_time

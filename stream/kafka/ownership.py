@@ -1,6 +1,7 @@
 """Which users this worker may write for, and the catching up that earns it the right."""
 
 import logging
+import sys
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -72,11 +73,12 @@ class Ownership:
         if not self._claims:
             return False
         worked = self._read_back()
+        # An active partition is no longer read, and has no committed record that this worker lacks.
+        seen = self._follower.positions | {(self._names.sketches, it): sys.maxsize for it in self.active}
         ready = [
             number
             for number, claim in self._claims.items()
-            if has_reached(self._follower.positions, claim.sketches)
-            and has_reached(self._readback.positions, claim.output)
+            if has_reached(seen, claim.sketches) and has_reached(self._readback.positions, claim.output)
         ]
         if ready:
             self._activate(ready)

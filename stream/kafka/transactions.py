@@ -28,7 +28,8 @@ _CONFIG = {
 }
 _WAIT = 1.0
 # This many fencings within the span mean that two workers keep taking one ID from each other.
-_FENCINGS, _FENCING_SPAN = 5, 45.0
+# Transactions that time out are fenced too, but cannot follow each other so fast.
+_FENCINGS, _FENCING_SPAN = 5, 39.0
 
 
 class Aborted(Exception):
