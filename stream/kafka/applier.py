@@ -14,7 +14,7 @@ from stream.errors import StreamError
 from stream.kafka.cluster import Partition
 from stream.kafka.follower import Follower
 from stream.kafka.ownership import Ownership
-from stream.kafka.reader import offset_of
+from stream.kafka.reader import OffsetGone, offset_of
 from stream.kafka.settings import TopicSettings
 from stream.kafka.transactions import Aborted, InDoubt
 from stream.metrics import Metrics
@@ -68,7 +68,12 @@ class Applier:
         """Apply waiting events in one transaction. Returns whether there was work."""
         self._queue = [number for number in self._queue if number in self._ownership.active]
         if not self._queue:
-            full = self._read()
+            try:
+                full = self._read()
+            except OffsetGone:
+                # Most likely this worker was replaced, and the new owner has deleted what it applied.
+                self._ownership.claim_again()
+                return True
             self.has_backlog = full or more_is_coming
             if not (unfinished := self._unfinished()):
                 self._piling_since = None
@@ -105,7 +110,8 @@ class Applier:
         ]
 
     def _apply(self) -> None:
-        works, room = {}, self._batch_bytes
+        works: dict[int, _Work] = {}
+        room = self._batch_bytes
         for number in self._queue:
             sizes = [len(value or b"") for _, value in self._ownership.unapplied[number]]
             if works and sum(sizes) > room:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _ASKING_SECONDS = 2.0
 _READBACK_SECONDS = 0.25
+_EVENTS_GONE = f"events were deleted before they were applied; {START_ANEW}"
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Ownership:
         cluster, group = deployment.cluster, self._names.owner_group
         self._member = Membership(cluster, group, [self._names.events], metrics)
         self._readback = Reader(cluster, group, "restart the worker")
-        self.events = Reader(cluster, group, f"events were deleted before they were applied; {START_ANEW}")
+        self.events = Reader(cluster, group, _EVENTS_GONE)
         self._claims: dict[int, _Claim] = {}
         # For each partition that may be written for: its committed offset in the events topic.
         self.active: dict[int, int] = {}
@@ -95,21 +96,27 @@ class Ownership:
         self.active.update(offsets)
         return ends
 
+    def claim_again(self) -> None:
+        """Start over from what Kafka says is committed."""
+        self._release(list(self.active))
+
     def _claim(self, numbers: set[int]) -> None:
         cluster, names = self._deployment.cluster, self._names
         events, sketches, output = (
             [(it, n) for n in numbers] for it in (names.events, names.sketches, names.output)
         )
+        starts = cluster.starts(events + output, _ASKING_SECONDS)
         # This answers only when the last owner's transactions have ended, so the ends below cover them.
         committed = self._member.committed(events)
-        starts = cluster.starts(events + output, _ASKING_SECONDS)
         # A crashed worker's open transaction can hide committed records from the stable end.
-        own_ends = cluster.ends(sketches + output, stable=False, timeout=_ASKING_SECONDS)
+        own_ends = cluster.ends(events + sketches + output, stable=False, timeout=_ASKING_SECONDS)
         everyone = cluster.ends(self._follower.reader.positions, stable=True, timeout=_ASKING_SECONDS)
         for event_log, changelog, lists in zip(events, sketches, output, strict=True):
-            start = committed[event_log]
+            start = starts[event_log] if (found := committed[event_log]) is None else found
+            if not starts[event_log] <= start <= own_ends[event_log]:
+                raise StreamError(f"in partition {event_log[1]} of {names.events}, {_EVENTS_GONE}")
             targets = everyone | {changelog: own_ends[changelog]}, {lists: own_ends[lists]}
-            self._claims[event_log[1]] = _Claim(starts[event_log] if start is None else start, *targets)
+            self._claims[event_log[1]] = _Claim(start, *targets)
         self._readback.start({partition: starts[partition] for partition in output})
 
     def _read_back(self) -> bool:
