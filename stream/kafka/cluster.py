@@ -35,6 +35,9 @@ _DENIED = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
+# At any log level, librdkafka would print its fatal errors raw, though a worker recovers from them.
+_UNHEARD = logging.getLogger("librdkafka")
+_UNHEARD.disabled = True
 _DEFAULTS = {
     "client.id": "sketchcf",
     "log_level": 0,  # errors come through the callback, once
@@ -174,7 +177,7 @@ class Cluster:
                 )
 
     def _client(self, kind: Callable[[dict[str, Any]], Client], config: Mapping[str, object]) -> Client:
-        defaults = _DEFAULTS | ({"log_level": 7} if "debug" in self._given else {})
+        defaults = _DEFAULTS | ({"log_level": 7} if "debug" in self._given else {"logger": _UNHEARD})
         try:
             return kind({**defaults, **config, **self._given, "error_cb": self.note})
         except (KafkaException, TypeError, ValueError) as error:

@@ -51,7 +51,7 @@ def _options() -> rocksdict.Options:
 
 class Store:
     def __init__(self, directory: Path, *, writable: bool) -> None:
-        self._directory = directory
+        self._directory, self._first_cause = directory, ""
         access = rocksdict.AccessType.read_write() if writable else rocksdict.AccessType.read_only(False)
         with self._errors():
             # Without naming the column family, reopening would swap in a default block cache.
@@ -173,11 +173,16 @@ class Store:
         try:
             yield
         except Exception as error:  # rocksdict raises nothing more specific
-            cause, where = str(error), f"the state directory {self._directory}"
-            if "LOCK" in cause:
-                raise StoreError(f"{where} is in use by another process; give each its own --state") from None
-            if "No space left" in cause or "quota" in cause or "File too large" in cause:
-                raise DiskFull(self._directory) from None
-            if cause.startswith(("Corruption", "NotFound", "Invalid argument")) or "No such file" in cause:
-                raise self._damaged(cause) from None
-            raise StoreError(f"cannot use {where}: {cause}") from None
+            # Later calls, such as closing, say only that there was an earlier error.
+            self._first_cause = self._first_cause or str(error)
+            raise self._explained(self._first_cause) from None
+
+    def _explained(self, cause: str) -> StoreError:
+        where = f"the state directory {self._directory}"
+        if "LOCK" in cause:
+            return StoreError(f"{where} is in use by another process; give each its own --state")
+        if "No space left" in cause or "quota" in cause or "File too large" in cause:
+            return DiskFull(self._directory)
+        if cause.startswith(("Corruption", "NotFound", "Invalid argument")) or "No such file" in cause:
+            return self._damaged(cause)
+        return StoreError(f"cannot use {where}: {cause}")
