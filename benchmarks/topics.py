@@ -17,10 +17,10 @@ CHUNK = 50_000
 plain_json: Encoder = b'{"user":"%d","item":"%d","rating":%g}'.__mod__
 
 
-def new_topic(brokers: str) -> str:
+def new_topic(brokers: str, partitions: int = PARTITIONS) -> str:
     name = f"ratings-{uuid.uuid4().hex[:8]}"
     admin = AdminClient({"bootstrap.servers": brokers})
-    admin.create_topics([NewTopic(name, PARTITIONS)])[name].result()
+    admin.create_topics([NewTopic(name, partitions)])[name].result()
     return name
 
 

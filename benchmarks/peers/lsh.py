@@ -1,21 +1,13 @@
 """rensa's LSH at a high threshold: queries, updates and memory."""
 
-import rensa
-
-from benchmarks.measure import resident_bytes, timed
-from benchmarks.peers.lists import rated_matrix, token_lists
-from benchmarks.peers.search import rensa_neighbors
+from benchmarks.measure import timed
+from benchmarks.peers.search import rensa_index, rensa_neighbors
 
 
 def with_rensa(
     path: str, queries: list[int], updates: list[list[int]], n: int, bands: int, rows: int
 ) -> dict:
-    lists = token_lists(rated_matrix(path))
-    before = resident_bytes()
-    hashes = rensa.RMinHash.from_token_sets(lists, bands * rows, 1)
-    index = rensa.RMinHashLSH(0.5, bands * rows, bands)
-    index.insert_many(hashes)
-    stored = resident_bytes() - before
+    index, hashes, stored = rensa_index(path, bands, rows)
     query_seconds, found = timed(rensa_neighbors, index, hashes, queries, n)
     new_tokens = [(user, [str(item)]) for user, item in updates]
 

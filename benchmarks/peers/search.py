@@ -27,8 +27,13 @@ def with_similaripy(path: str, queries: list[int], n: int) -> dict:
     preparation = min(timed(search, queries[:1])[0] for _ in range(2))
     seconds, scores = timed(search, queries)
     found = [best(user, (row := scores[[user]]).indices, row.data, n) for user in queries]
-    stored = sum(matrix.data.nbytes + matrix.indices.nbytes for matrix in (rated, raters))
-    return {"seconds": seconds - preparation, "found": found, "bytes": stored}
+    return {"seconds": seconds - preparation, "found": found}
+
+
+def similaripy_bytes(path: str) -> int:
+    """The two matrices that it searches, with 32-bit indices, and without its working copies."""
+    rated = rated_matrix(path)
+    return 2 * (rated.data.nbytes + rated.indices.astype(np.int32).nbytes)
 
 
 def with_scipy(path: str, queries: list[int], n: int) -> dict:
@@ -50,14 +55,23 @@ def with_scipy(path: str, queries: list[int], n: int) -> dict:
 
 
 def with_rensa(path: str, queries: list[int], n: int) -> dict:
+    index, hashes, _ = rensa_index(path, BANDS, SLOTS // BANDS)
+    seconds, found = timed(rensa_neighbors, index, hashes, queries, n)
+    return {"seconds": seconds, "found": found}
+
+
+def rensa_bytes(path: str) -> int:
+    return rensa_index(path, BANDS, SLOTS // BANDS)[2]
+
+
+def rensa_index(path: str, bands: int, rows: int) -> tuple[rensa.RMinHashLSH, list, int]:
+    """The index, each user's MinHash, and the resident bytes that the two take."""
     lists = token_lists(rated_matrix(path))
     before = resident_bytes()
-    hashes = rensa.RMinHash.from_token_sets(lists, SLOTS, 1)
-    index = rensa.RMinHashLSH(0.1, SLOTS, BANDS)
+    hashes = rensa.RMinHash.from_token_sets(lists, bands * rows, 1)
+    index = rensa.RMinHashLSH(0.5, bands * rows, bands)  # queries ignore the threshold
     index.insert_many(hashes)
-    stored = resident_bytes() - before
-    seconds, found = timed(rensa_neighbors, index, hashes, queries, n)
-    return {"seconds": seconds, "found": found, "bytes": stored}
+    return index, hashes, resident_bytes() - before
 
 
 def rensa_neighbors(index: rensa.RMinHashLSH, hashes: list, queries: list[int], n: int) -> list[list[int]]:

@@ -1,0 +1,102 @@
+"""The benchmark command."""
+
+import argparse
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.bench import CACHE, CHECKOUT, Bench, peers_python
+from benchmarks.jobs import (
+    backlog,
+    formats,
+    growth,
+    interfaces,
+    lsh,
+    predict,
+    search,
+    settle,
+    update,
+    workers,
+)
+
+USUAL_JOBS = {
+    "settle": settle.run,
+    "settings": settle.run_settings,
+    "backlog": backlog.run,
+    "update": update.run,
+    "search": search.run,
+    "search-large": search.run_large,
+    "threads": search.run_threads,
+    "workers": workers.run,
+    "predict": predict.run,
+    "formats": formats.run,
+    "interfaces": interfaces.run,
+    "interfaces-large": interfaces.run_large,
+}
+MILLION_USER_JOBS = {"lsh": lsh.run, "growth": growth.run}
+JOBS = USUAL_JOBS | MILLION_USER_JOBS
+GROUPS = {"usual": USUAL_JOBS, "million": MILLION_USER_JOBS, "all": JOBS, "report": {}}
+
+
+def parse_options() -> argparse.Namespace:
+    listing = "\n".join(f"  {name:18}{job.__doc__}" for name, job in JOBS.items())
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="Measure sketchcf beside its peers. Real ratings come from the folder in SKETCHCF_DATA.",
+        epilog=f"jobs:\n{listing}\n\n`million` is {' and '.join(MILLION_USER_JOBS)}, `usual` is the rest, "
+        "and `all` is both.\n`report` measures nothing, and rewrites the page from saved results.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("jobs", nargs="*", default=["usual"], metavar="JOB", help="default: usual")
+    parser.add_argument("--seed", type=int, default=0, help="for generated ratings, samples and the hash key")
+    parser.add_argument("--small", action="store_true", help="shrink the inputs, to check that jobs run")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="for JSON results, tables and the chart")
+    parser.add_argument("--docs", action="store_true", help="put all saved results in docs/performance.md")
+    options = parser.parse_args()
+    if unknown := set(options.jobs) - JOBS.keys() - GROUPS.keys():
+        parser.error(f"no such job: {', '.join(sorted(unknown))}")
+    if options.small and options.docs:
+        parser.error("figures from --small do not belong in the docs")
+    options.jobs = [name for given in options.jobs for name in GROUPS.get(given, [given])]
+    options.output = options.output or CACHE / ("small-results" if options.small else "results")
+    return options
+
+
+def run_job(name: str, options: argparse.Namespace) -> bool:
+    """Run, print and save one job. A job that fails shows what it had measured, and saves nothing."""
+    print(f"{name}: {JOBS[name].__doc__}", file=sys.stderr)
+    rows, start, succeeded = [], time.monotonic(), True
+    try:
+        with Bench(options.seed, options.small) as bench:
+            rows.extend(JOBS[name](bench))
+    except Exception:
+        traceback.print_exc()
+        succeeded = False
+    result = report.JobResult(name, options.seed, time.monotonic() - start, rows)
+    if rows:
+        report.print_table(result)
+    if succeeded:
+        result.save(options.output)
+    return succeeded
+
+
+def main() -> None:
+    options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that brokers and workers are stopped
+    if options.jobs:
+        peers_python()
+    failed = [name for name in options.jobs if not run_job(name, options)]
+    paths = [options.output / f"{name}.json" for name in JOBS]
+    if saved := [report.JobResult.load(path) for path in paths if path.exists()]:
+        page = CHECKOUT / "docs" / "performance.md" if options.docs else options.output / "results.md"
+        report.write_page(page, saved)
+        print(f"Tables and chart: {page}\nJSON: {options.output}")
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""The same shape of ratings at three sizes, through the worker."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from benchmarks.bench import Bench
+from benchmarks.inputs import Dataset
+from benchmarks.replay import replay
+from benchmarks.rows import Row
+
+SIZES = 16_000, 160_000, 1_000_000
+SEARCH_SECONDS = 30  # a sample: the largest size would take many minutes to settle
+
+
+@dataclass(frozen=True)
+class Cost:
+    dataset: Dataset
+    seconds_per_event: float
+    seconds_per_list: float
+    index_bytes: float
+    resident_bytes: int
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    """16,000, 160,000 and 1,000,000 users through the worker: cost for each event, user and search."""
+    costs = [cost_of(bench, bench.inputs.light(users)) for users in SIZES]
+    for cost in costs:
+        title, users = cost.dataset.title, cost.dataset.users
+        yield Row(f"topic to committed sketch, for each event, {title}", 1e6 * cost.seconds_per_event, "µs")
+        yield Row(f"matching one list, {title}", 1e6 * cost.seconds_per_list, "µs")
+        yield Row(
+            f"the same for each user searched among, {title}", 1e9 * cost.seconds_per_list / users, "ns"
+        )
+        yield Row(f"profiles, index and lists for each user, {title}", cost.index_bytes / users, "bytes")
+        yield Row(f"resident memory, {title}", cost.resident_bytes / 1e6, "MB")
+    for fewer, more in pairwise(costs):
+        added = (more.resident_bytes - fewer.resident_bytes) / (more.dataset.users - fewer.dataset.users)
+        yield Row(f"resident memory for each added user, up to {more.dataset.title}", added, "bytes")
+
+
+def cost_of(bench: Bench, dataset: Dataset) -> Cost:
+    with replay(bench, dataset) as running:
+        worker = running.worker
+        to_sketches = running.seconds_to_sketches()
+        sketched, deadline = worker.metrics(), time.monotonic() + SEARCH_SECONDS
+        worker.wait_until(lambda: running.is_settled() or time.monotonic() > deadline)
+        last = worker.metrics()
+        searching = last.since(sketched)
+        return Cost(
+            dataset,
+            to_sketches / dataset.events,
+            searching.seconds("match") / max(1, searching.searched),
+            last["index_bytes"],
+            worker.resident_bytes(),
+        )

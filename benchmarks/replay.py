@@ -1,0 +1,71 @@
+"""A backlog of events through a real worker."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from benchmarks import processes, topics
+from benchmarks.bench import Bench
+from benchmarks.inputs import Dataset
+from benchmarks.processes import Metrics, Worker
+
+STEPS = "intake", "sketch", "follow", "match"
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Times count from the commit that showed the whole backlog to the idle worker."""
+
+    worker: Worker
+    topic: str
+    dataset: Dataset
+    start: float
+    idle: Metrics
+
+    def spent(self) -> Metrics:
+        """The counters, without the worker's start and its wait for the backlog."""
+        return self.worker.metrics().since(self.idle)
+
+    def seconds_to_sketches(self) -> float:
+        """Wait until every event is in a committed sketch."""
+        self.worker.wait_until(lambda: self.worker.metrics().applied >= self.dataset.events)
+        return time.perf_counter() - self.start
+
+    def seconds_to_settled(self) -> float:
+        """Wait until every list is published too."""
+        self.worker.wait_until(self.is_settled)
+        return time.perf_counter() - self.start
+
+    def is_settled(self) -> bool:
+        return has_settled([self.worker.metrics()], self.dataset)
+
+
+def has_settled(group: list[Metrics], dataset: Dataset) -> bool:
+    """Gauges trail the counters, so the count of users shows that `settled` is about this backlog."""
+    applied = sum(each.applied for each in group) >= dataset.events
+    return applied and all(each["settled"] and each["users"] == dataset.users for each in group)
+
+
+@contextmanager
+def replay(
+    bench: Bench, dataset: Dataset, *options: object, encode: topics.Encoder = topics.plain_json
+) -> Iterator[Replay]:
+    topic = topics.new_topic(bench.brokers)
+    with processes.worker(bench, topic, *options) as worker:
+        worker.wait_until(lambda: worker.metrics()["settled"])
+        topics.fill(bench.brokers, topic, dataset, encode)
+        yield Replay(worker, topic, dataset, time.perf_counter(), worker.metrics())
+
+
+def settled_rate(
+    bench: Bench, dataset: Dataset, *options: object, encode: topics.Encoder = topics.plain_json
+) -> float:
+    """Events a second, from topic to settled output."""
+    with replay(bench, dataset, *options, encode=encode) as running:
+        return dataset.events / running.seconds_to_settled()
+
+
+def bare_rate(bench: Bench, topic: str, dataset: Dataset) -> float:
+    task = {"brokers": bench.brokers, "topic": topic, "events": dataset.events}
+    return dataset.events / bench.isolated("bare_loop:consume_seconds", **task)
