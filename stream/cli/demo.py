@@ -33,10 +33,12 @@ def demo(brokers: str | None, kafka_config: Path | None, traffic: int | None, to
         _send_traffic(cluster, topic, traffic)
         return
     logging.getLogger("stream").setLevel(logging.WARNING)  # the worker's news would drown the story
-    with tempfile.TemporaryDirectory(prefix="sketchcf-demo-") as scratch:
-        with kafka_stage(Path(scratch), cluster) if cluster else local_stage(Path(scratch)) as stage:
-            rehearse(SketchSettings(), SearchSettings(), ListSettings())
-            tell(stage)
+    rehearse(SketchSettings(), SearchSettings(), ListSettings())
+    with (
+        tempfile.TemporaryDirectory(prefix="sketchcf-demo-") as scratch,
+        kafka_stage(Path(scratch), cluster) if cluster else local_stage(Path(scratch)) as stage,
+    ):
+        tell(stage)
 
 
 def _send_traffic(cluster: ClusterSettings | None, topic: str | None, events_a_second: int) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import time
+from contextlib import suppress
 
 import numpy as np
 from confluent_kafka import Message
@@ -123,7 +124,8 @@ class Forwarder:
             self._paused_until = time.monotonic() + _DECODER_PAUSE
             return False
         except OffsetGone:
-            self._deployment.check_unchanged(timeout=2)  # a topic made again is the better explanation
+            with suppress(Unreachable):  # a topic made again would be the better explanation
+                self._deployment.check_unchanged(timeout=2)
             raise
         self._metrics.decoder_up.set(1)
         return True
@@ -176,7 +178,8 @@ class Forwarder:
         if self._breaker:
             self._breaker.committed(batch, time.monotonic())
         if fits(batch) and not self._is_trusted():
-            self._deployment.ledger.append(Trust(self._decoding, True))
+            with suppress(Unreachable):  # the next batch tries again
+                self._deployment.ledger.append(Trust(self._decoding, True))
 
     def progress(self, partitions: list[Partition]) -> Offsets:
         """How far all workers together have forwarded these partitions."""

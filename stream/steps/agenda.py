@@ -33,6 +33,10 @@ class Agenda:
     def waiting(self) -> Array:
         return np.flatnonzero(self._urgency)
 
+    def current(self, users: Array) -> Array:
+        """Those of the users who are not waiting."""
+        return users[self._urgency[users] == CURRENT]
+
     def oldest(self, now: float) -> float:
         """Seconds that the longest waiting list has waited."""
         return now - float(self._since.min(where=self._urgency > 0, initial=now))

@@ -15,6 +15,7 @@ from sketchcf.names import Names
 from sketchcf.population import Population
 from stream.settings import ListSettings
 from stream.steps.agenda import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
+from stream.steps.challenge import Challenge
 from stream.steps.partitioning import partitions_of
 from stream.steps.published import Published, parse_lists
 
@@ -47,7 +48,9 @@ class Matcher:
         self._changed = np.zeros(0, bool)  # since the last review
         self._misshapen = np.zeros(0, bool)  # published under another length or ranking
         self._event_time = np.zeros(0)  # of the oldest event that the user's list does not show yet
+        self._floor = np.zeros(0)  # the lowest score at the last search; zero if the list had room
         self._changed_since: float | None = None
+        self._challenge: Challenge | None = None
         self._next_review = 0.0
 
     @property
@@ -56,11 +59,15 @@ class Matcher:
 
     @property
     def is_settled(self) -> bool:
-        return self._changed_since is None and not len(self._agenda)
+        return self._changed_since is None and self._challenge is None and not len(self._agenda)
 
     def waiting(self) -> tuple[int, float]:
         """How many lists may be out of date, and for how many seconds the oldest has been."""
-        return len(self._agenda), self._agenda.oldest(time.monotonic())
+        now, challenge = time.monotonic(), self._challenge
+        count, oldest = len(self._agenda), self._agenda.oldest(now)
+        if challenge:
+            return min(self._known, count + len(challenge.remaining)), max(oldest, now - challenge.since)
+        return count, oldest
 
     def remember(self, records: Mapping[bytes, bytes | None]) -> None:
         """Take in lists that were published earlier. Raises FormatError for a record that is not one."""
@@ -106,11 +113,14 @@ class Matcher:
         self._event_time[own[self._event_time[own] == 0]] = event_time
 
     def search(self, most: int, lowest: int = UNCHECKED) -> Round | None:
-        """Search up to `most` lists, of the `lowest` urgency or above. None if none is due."""
-        if self._changed_since and (time.monotonic() >= self._next_review):
+        """Search up to `most` lists, of the `lowest` urgency or above. None if there was nothing to do."""
+        if self._changed_since and not self._challenge and time.monotonic() >= self._next_review:
             self._review(self._changed_since)
+        challenge = self._challenge if lowest == UNCHECKED else None
+        if challenge:
+            self._advance(challenge)
         users = self._agenda.take(most, time.monotonic(), lowest)
-        if not len(users):
+        if not len(users) and not challenge:
             return None
         population, settings = self._population, self._settings
         present = population.profiles.heads["count"][users] > 0
@@ -120,6 +130,7 @@ class Matcher:
         estimates[present] = population.neighbors(
             users[present], settings.neighbors, settings.rank_by, listed
         )
+        self._floor[users] = estimates["jaccard"][:, -1]
         differs = self._published.differ(users, estimates, settings.min_change) | self._misshapen[users]
         changed, estimates = users[differs], estimates[differs]
         records = as_records(changed, estimates, population.users.names)
@@ -137,9 +148,9 @@ class Matcher:
         self._event_time[done.searched] = 0
         return np.maximum(time.time() - event_times[event_times > 0], 0)
 
-    def tidy(self) -> None:
+    def _tidy(self) -> None:
         """Let the population forget departed users whom no list needs any more."""
-        if self._changed_since is None and self._population.has_many_departed():
+        if self._population.has_many_departed():
             self._grow()
             everyone = np.arange(self._known)
             needed = (
@@ -147,7 +158,7 @@ class Matcher:
                 self._agenda.waiting(),
                 everyone[self._published.has_list(everyone)],
             )
-            pinned = np.unique(np.concatenate(needed))
+            pinned = np.unique(np.concatenate([*needed, np.flatnonzero(self._changed)]))
             if self._known - len(np.union1d(pinned, self._population.members())) > self._known // 4:
                 self._keep(self._population.forget_departed(pinned))
 
@@ -156,17 +167,29 @@ class Matcher:
         self._agenda.keep(kept)
         self._partition, self._changed = self._partition[kept], self._changed[kept]
         self._misshapen, self._event_time = self._misshapen[kept], self._event_time[kept]
-        self._known = len(kept)
+        self._floor, self._known = self._floor[kept], len(kept)
 
     def _review(self, since: float) -> None:
         """Put on the agenda every list that the changes may concern."""
         started = time.monotonic()
         users = self._with_lists_to_keep(self._users_on(np.flatnonzero(self._adopted).tolist()))
         self._agenda.add(users[self._published.mentioning(users, self._changed)], AFFECTED, since)
-        self._agenda.add(users, UNCHECKED, since)
+        challengers = np.flatnonzero(self._changed)
         self._changed[:], self._changed_since = False, None
+        by_overlap = self._settings.rank_by == "jaccard"
+        if by_overlap and Challenge.pays(self._population, len(challengers)):
+            self._challenge = Challenge(challengers, self._agenda.current(users), since)
+        else:
+            self._agenda.add(users, UNCHECKED, since)
+            self._tidy()
         self._next_review = started + (time.monotonic() - started) / _REVIEW_SHARE
-        self.tidy()
+
+    def _advance(self, challenge: Challenge) -> None:
+        entered = challenge.advance(self._population, self._floor)
+        self._agenda.add(entered[self._adopted[self._partition[entered]]], AFFECTED, challenge.since)
+        if not len(challenge.remaining):
+            self._challenge = None
+            self._tidy()
 
     def _users_on(self, partitions: Collection[int]) -> Array:
         self._grow()
@@ -197,7 +220,10 @@ class Matcher:
                 grown(self._changed, names.size),
             )
             self._misshapen = grown(self._misshapen, names.size)
-            self._event_time = grown(self._event_time, names.size)
+            self._event_time, self._floor = (
+                grown(self._event_time, names.size),
+                grown(self._floor, names.size),
+            )
             newcomers = Names(names.offsets[self._known :], names.data)
             self._partition[self._known : names.size] = partitions_of(newcomers, len(self._adopted))
             self._known = names.size

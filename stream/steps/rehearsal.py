@@ -36,6 +36,8 @@ def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings
                 matcher.note(population.load(change))
         if done := matcher.search(8):
             matcher.commit(done)
+            matcher.remember(dict(zip(done.keys, done.values, strict=True)))
         queries.predict("1", "c")
+    population.sketcher.read(records, fetch)
     if sketch.seen_filter:
         queries.recommend("1")
