@@ -1,12 +1,12 @@
 """The file of a saved `Model`: one MessagePack document. docs/formats.md has the layout."""
 
 import os
-import secrets
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from sketchcf.files import replacing
 from sketchcf.settings import SketchSettings
 from sketchcf.sketch.hashing import differences, fingerprint
 from sketchcf.sketch.records import FormatError, NewerFormatError, is_intact, sealed
@@ -28,16 +28,8 @@ class _Archive(_Version):
 def write(path: str | os.PathLike[str], settings: SketchSettings, records: dict[bytes, bytes]) -> None:
     public = {name: value for name, value in vars(settings).items() if name != "hash_key"}
     document = _Archive(VERSION, public, fingerprint(settings), list(records.items()))
-    # Written beside the target and then renamed, so that a failure leaves an older file whole.
-    partial = Path(f"{os.fspath(path)}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(sealed(msgspec.msgpack.encode(document, enc_hook=lambda number: number.item())[:-4]))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(Path(path)) as file:
+        file.write(sealed(msgspec.msgpack.encode(document, enc_hook=lambda number: number.item())[:-4]))
 
 
 def read(path: str | os.PathLike[str], hash_key: str) -> tuple[SketchSettings, list[tuple[bytes, bytes]]]:

@@ -90,12 +90,17 @@ class Reader:
 
     def _handle(self, message: Message, error: KafkaError) -> None:
         partition = partition_of(message)
-        if error.code() == KafkaError._PARTITION_EOF:
-            if partition in self.positions:
-                self.positions[partition] = max(self.positions[partition], offset_of(message))
-        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+        ended, reset = (
+            error.code() == KafkaError._PARTITION_EOF,
+            error.code() == KafkaError._AUTO_OFFSET_RESET,
+        )
+        if (ended or reset) and partition not in self.positions:
+            return  # news of a partition that is no longer read
+        if ended:
+            self.positions[partition] = max(self.positions[partition], offset_of(message))
+        elif reset:
             raise OffsetGone(
-                f"offset {self.positions.get(partition)} of {partition[0]} partition {partition[1]}, "
+                f"offset {self.positions[partition]} of {partition[0]} partition {partition[1]}, "
                 f"the next to read, is not in the topic; {self._remedy}"
             )
         else:

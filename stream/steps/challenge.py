@@ -25,7 +25,7 @@ class Challenge:
         return population.search_settings.search == "scan" and challengers * _RARITY <= population.size
 
     def advance(self, population: Population, floors: Array) -> Array:
-        """Check some more lists, given each one's lowest score. Returns those that a challenger would enter."""
+        """Check more lists, given each one's lowest score. Returns those that a challenger would enter."""
         users, self.remaining = np.split(self.remaining, [_LISTS_AT_ONCE])
         counts = population.profiles.heads["count"]
         users, challengers = users[counts[users] > 0], self._challengers[counts[self._challengers] > 0]

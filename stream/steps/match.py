@@ -20,8 +20,8 @@ from stream.steps.partitioning import partitions_of
 from stream.steps.published import Published, parse_lists
 
 _ENCODER = msgspec.json.Encoder()
-# Working out which lists the changes concern visits every list, so it gets this share of the time.
-_REVIEW_SHARE = 0.1
+# Working out which lists the changes concern visits every list, so it is rationed.
+_REVIEW_SHARE, _SECONDS_BETWEEN_REVIEWS = 0.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,9 @@ class Matcher:
         else:
             self._agenda.add(users, UNCHECKED, since)
             self._tidy()
-        self._next_review = started + (time.monotonic() - started) / _REVIEW_SHARE
+        self._next_review = started + max(
+            _SECONDS_BETWEEN_REVIEWS, (time.monotonic() - started) / _REVIEW_SHARE
+        )
 
     def _advance(self, challenge: Challenge) -> None:
         entered = challenge.advance(self._population, self._floor)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sketchcf import Model, population
 from sketchcf.synthetic import generate
 from stream.settings import ListSettings
-from stream.steps import agenda, challenge
+from stream.steps import agenda, challenge, match
 from stream.steps.agenda import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
 from stream.steps.match import Matcher
 from tests.support.checks import assert_same_lists, lists_of
@@ -19,6 +19,7 @@ from tests.support.checks import assert_same_lists, lists_of
 @pytest.fixture(autouse=True)
 def without_pauses(monkeypatch):
     monkeypatch.setattr(agenda, "SECONDS_BETWEEN_LISTS", 0)
+    monkeypatch.setattr(match, "_SECONDS_BETWEEN_REVIEWS", 0)
 
 
 class Driven(Model):

@@ -1,8 +1,10 @@
 """What a worker publishes, and what it leaves alone."""
 
+import itertools
 import json
+import threading
 import time
-from itertools import pairwise
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from sketchcf.names import Names
 from sketchcf.synthetic import generate
 from stream.steps.partitioning import partitions_of
 from tests.support.checks import assert_same_lists, lists_of, model_of, rate, rating_events
-from tests.support.pipeline import run_cli
+from tests.support.pipeline import run_cli, wait_until
 
 EVENTS = rating_events(*generate(300, 400, 15, seed=3))
 
@@ -61,7 +63,7 @@ def test_a_busy_user_is_published_at_most_twice_a_second(pipeline):
     pipeline.settle()
     times = [message.timestamp()[1] for message in pipeline.read(pipeline.output) if message.key() == b"busy"]
     assert len(times) > 1
-    assert min(later - earlier for earlier, later in pairwise(times)) >= 499
+    assert min(later - earlier for earlier, later in itertools.pairwise(times)) >= 499
 
 
 @pytest.mark.parametrize(
@@ -109,3 +111,34 @@ def test_users_go_where_kafkas_java_clients_would_put_them(pipeline):
     producer.flush()
     placed = {message.key(): message.partition() for message in pipeline.read(pipeline.input)}
     assert [placed[key] for key in keys] == partitions_of(Names.of_bytes(keys), 6).tolist()
+
+
+def test_a_flooding_user_and_an_item_that_everyone_rates_starve_no_one(pipeline):
+    worker = pipeline.start("--partitions", 2).wait_ready()
+    flooding = threading.Event()
+
+    def flood():
+        for first in itertools.count(0, 2000):
+            if not flooding.is_set():
+                return
+            pairs = ((rate("loud", f"own-{n}"), rate(n % 3000, "hit")) for n in range(first, first + 2000))
+            pipeline.send(itertools.chain.from_iterable(pairs))
+
+    def published(*users):
+        return wait_until(
+            lambda: set(users) <= pipeline.lists().keys(), f"the lists of {users[:3]}", pause=0.5
+        )
+
+    with ThreadPoolExecutor(1) as pool:
+        flooding.set()
+        running = pool.submit(flood)
+        try:
+            published(*map(str, range(3000)))
+            pipeline.send([rate("quiet", "hit"), rate("quiet", "rare"), rate(5, "rare")])
+            published("quiet")
+            assert not running.done()
+        finally:
+            flooding.clear()
+    pipeline.settle()
+    assert pipeline.lists()["5"][0]["user"] == "quiet"
+    assert worker.metrics()["events_applied_total"] > 8000

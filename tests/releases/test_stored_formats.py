@@ -1,0 +1,103 @@
+"""What each release stored opens whole in this one."""
+
+import base64
+import json
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+import rocksdict
+from confluent_kafka import Producer, TopicCollection
+
+from sketchcf import Model, SearchSettings, SketchSettings
+from sketchcf.sketch.records import sealed
+from stream.errors import StreamError
+from stream.state.manifest import read_manifest
+from stream.state.opening import open_for_queries, open_for_worker
+from tests.releases.write_fixtures import EVENTS, START, K
+from tests.support.checks import assert_same_lists, lists_of, rate
+from tests.support.pipeline import Pipeline, run_cli
+
+RELEASES = ["format-1"]
+
+
+@pytest.fixture(params=RELEASES)
+def stored(request, tmp_path):
+    return shutil.copytree(Path(__file__).parent / request.param, tmp_path / "stored")
+
+
+def expected(stored, which="stored"):
+    return json.loads((stored / "lists.json").read_text())[which]
+
+
+def test_a_saved_model(stored):
+    model = Model.load(stored / "model.sketchcf")
+    assert lists_of(model) == expected(stored)
+    assert model.recommend("busy") != [] == model.recommend("heavy")  # who has rated everything
+    model.update(["gone"], [1], [5], [START])
+    assert "gone" not in model
+
+
+def test_an_ingest_directory(stored):
+    again = stored / "again.jsonl"
+    again.write_text("".join(json.dumps(event) + "\n" for event in EVENTS[:-1]))
+    ended = run_cli("ingest", again, "--state", stored / "ingest", "--output", "-", "--k", K)
+    assert (ended.returncode, ended.stdout) == (0, "")
+    state = open_for_queries(stored / "ingest", SketchSettings.hash_key, SearchSettings())
+    assert lists_of(state.queries) == expected(stored)
+
+
+def open_as_worker(directory):
+    settings = SketchSettings(K), SearchSettings()
+    return open_for_worker(directory, read_manifest(directory), *settings, math.inf, lambda done: None)
+
+
+def test_a_worker_directory(stored):
+    state = open_as_worker(stored / "worker")
+    assert lists_of(state.queries) == expected(stored)
+    assert state.store.positions().keys() == {0, 1}
+    state.close()
+
+
+def test_topics(stored, brokers):
+    dump = json.loads((stored / "topics.json").read_text())
+    with Pipeline(brokers, stored, input_partitions=1) as pipeline:
+        names = "--name", pipeline.name, "--output", pipeline.output, "--k", K, "--partitions", 2
+        for plan in json.loads(run_cli("topics", *names, "--json").stdout):
+            pipeline.create_topic(plan["name"], plan["partitions"], **plan["config"])
+
+        def id_of(topic):
+            return str(pipeline.admin.describe_topics(TopicCollection([topic]))[topic].result().topic_id)
+
+        producer = Producer(pipeline.client)
+        for topic, records in dump["records"].items():
+            for partition, *parts in records:
+                key, value = (part and base64.b64decode(part) for part in parts)
+                if topic == "settings":  # which names the topics, and these have new names and IDs
+                    record = json.loads(value.replace(dump["name"].encode(), pipeline.name.encode()))
+                    record |= {"id": id_of(record["topic"])} if "id" in record else {}
+                    for name in record.get("topic_ids", ()):
+                        record["topic_ids"][name] = id_of(name)
+                    value = json.dumps(record)
+                producer.produce(f"{pipeline.name}-{topic}", value, key, partition)
+        assert producer.flush(30) == 0
+
+        pipeline.send([rate("gone", 1, 5, START)])
+        pipeline.start("--k", K, "--min-change", 0)
+        pipeline.settle()
+        assert_same_lists(pipeline.lists(), expected(stored, "with_unapplied"))
+        assert [(it["format"], it["value"]) for it in pipeline.rejected()] == [(1, "junk")]
+
+
+def test_newer_directories_and_records_are_refused_by_name_and_left_alone(stored):
+    database = rocksdict.Rdict(str(stored / "worker" / "rocksdb"), rocksdict.Options(raw_mode=True))
+    key = next(key for key in database.keys() if key.startswith(b"s"))  # noqa: SIM118
+    database[key] = sealed(b"\x07" + database[key][1:-4])
+    database.close()
+    with pytest.raises(StreamError, match="a sketch record has format version 7"):
+        open_as_worker(stored / "worker")
+    assert any((stored / "worker" / "rocksdb").glob("*.sst"))
+
+    (stored / "ingest" / "sketchcf-ingest.json").write_text('{"format": 7}')
+    assert "has format version 7" in run_cli("neighbors", "ann", "--state", stored / "ingest").stderr
