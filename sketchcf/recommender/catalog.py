@@ -13,6 +13,8 @@ from sketchcf.sketch.hashing import Family, position_values
 
 # A bias from this many ratings counts half.
 _USER_DAMPING, _ITEM_DAMPING = 5.0, 5.0
+# Draws a user's slope toward 1, in units of the ratings' variance.
+_SLOPE_DAMPING = 12.0
 # Over an item's raters: their count, how far they rated it above their own damped mean, and how much
 # of that mean is the global one. Keeping the last apart lets the global mean move without a rebuild.
 _SUMS = np.dtype([("raters", "i8"), ("excess", "f8"), ("global_share", "f8")], align=True)
@@ -22,10 +24,11 @@ _TOLERATED_PEAK = 1024
 
 
 class Baseline(NamedTuple):
-    """A rating is expected at the mean, plus the user's bias, plus the item's."""
+    """A rating is expected at the mean, plus the user's bias, plus the item's times the user's slope."""
 
     sums: Array
     mean: float
+    slope_damping: float
     lowest: float
     highest: float
 
@@ -39,12 +42,19 @@ def item_bias(baseline: Baseline, item: Any) -> float:
 
 
 @kernel
-def user_bias(baseline: Baseline, profiles: Profiles, user: int) -> float:
+def user_line(baseline: Baseline, profiles: Profiles, user: int) -> tuple[float, float]:
+    """The user's expected rating as intercept + slope * item bias. Some follow the crowd more than others."""
     items, levels, grades = items_of(profiles, user), levels_of(profiles, user), grades_of(profiles, user)
-    total = 0.0
+    biases = squares = excesses = products = 0.0
     for i in range(len(items)):
-        total += grades[levels[i]] - baseline.mean - item_bias(baseline, items[i])
-    return total / (len(items) + _USER_DAMPING)
+        bias = item_bias(baseline, items[i])
+        excess = grades[levels[i]] - baseline.mean - bias
+        biases, squares = biases + bias, squares + bias * bias
+        excesses, products = excesses + excess, products + excess * bias
+    center = biases / len(items)
+    spread = squares - center * biases + baseline.slope_damping
+    tilt = (products - center * excesses) / spread if spread > 0 else 0.0
+    return baseline.mean + excesses / (len(items) + _USER_DAMPING) - tilt * center, 1 + tilt
 
 
 class _Tallies(NamedTuple):
@@ -83,7 +93,10 @@ class Catalog(Maintained):
             if self._peak > _TOLERATED_PEAK * max(-lowest, highest):
                 self._count_everyone()
             self._range = lowest, highest
-        return Baseline(self._grown().sums, self._total / self._entries, *self._range)
+        mean, mean_square = (total / self._entries for total in (self._total, self._squares))
+        return Baseline(
+            self._grown().sums, mean, _SLOPE_DAMPING * max(mean_square - mean**2, 0.0), *self._range
+        )
 
     def cutoffs(self) -> Array:
         """For each item, the theta above which a rater's sketch shows it."""
@@ -109,7 +122,7 @@ class Catalog(Maintained):
     def _count_everyone(self) -> None:
         lows, highs = np.zeros((2, 0), np.float32)
         self._tallies = _Tallies(np.zeros(0, _SUMS), lows, highs, np.zeros(_THETA_BINS + 1, np.int64))
-        self._total, self._entries, self._peak = 0.0, 0, 0.0
+        self._total, self._squares, self._entries, self._peak = 0.0, 0.0, 0, 0.0
         self._tally(self._population.members(), 1)
 
     def _grown(self) -> _Tallies:
@@ -122,17 +135,18 @@ class Catalog(Maintained):
         return self._tallies
 
     def _tally(self, users: Array, sign: int) -> None:
-        total, entries, peak = _tally(self._population.profiles, users, sign, self._grown())
+        total, squares, entries, peak = _tally(self._population.profiles, users, sign, self._grown())
         self._total += sign * total
+        self._squares += sign * squares
         self._entries += sign * entries
         self._peak = max(self._peak, peak)
         self._range = None
 
 
 @kernel
-def _tally(profiles: Profiles, users: Array, sign: int, tallies: _Tallies) -> tuple[float, int, float]:
-    """Count users in or out. Returns their ratings' sum, count and largest magnitude."""
-    total, entries, peak = 0.0, 0, 0.0
+def _tally(profiles: Profiles, users: Array, sign: int, tallies: _Tallies) -> tuple[float, float, int, float]:
+    """Count users in or out. Returns their ratings' sum, sum of squares, count and largest magnitude."""
+    total, squares, entries, peak = 0.0, 0.0, 0, 0.0
     for user in users:
         items, levels, grades = items_of(profiles, user), levels_of(profiles, user), grades_of(profiles, user)
         if not len(items):
@@ -140,6 +154,7 @@ def _tally(profiles: Profiles, users: Array, sign: int, tallies: _Tallies) -> tu
         own = 0.0
         for level in levels:
             own += grades[level]
+            squares += np.float64(grades[level]) ** 2
         damped = len(items) + _USER_DAMPING
         for i in range(len(items)):
             sums = tallies.sums[items[i]]
@@ -151,7 +166,7 @@ def _tally(profiles: Profiles, users: Array, sign: int, tallies: _Tallies) -> tu
         tallies.lows[user] = grades[0] if sign > 0 else np.nan
         tallies.highs[user] = grades[-1] if sign > 0 else np.nan
         total, entries, peak = total + own, entries + len(items), max(peak, -grades[0], grades[-1])
-    return total, entries, peak
+    return total, squares, entries, peak
 
 
 @kernel

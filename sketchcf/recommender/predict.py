@@ -12,7 +12,7 @@ from sketchcf.names import Names
 from sketchcf.pacing import Reading, paced
 from sketchcf.population import Population
 from sketchcf.profiles import Profiles, grades_of, items_of, levels_of
-from sketchcf.recommender.catalog import Baseline, Catalog, item_bias, user_bias
+from sketchcf.recommender.catalog import Baseline, Catalog, item_bias, user_line
 from sketchcf.results import Prediction, UnknownUserError, Weight
 from sketchcf.threads import spread
 from sketchcf.vocabulary import Vocabulary
@@ -124,9 +124,9 @@ def rate(
 
 
 def baseline_ratings(population: Population, users: Array, items: Array) -> Array:
-    """What `rate` gives without any rater's help."""
+    """The plain bias baseline: the mean and the two biases, with every slope at 1."""
     baseline, outcomes = population.derived(Catalog).baseline(), np.zeros(len(users), OUTCOME)
-    _start_from_baseline(baseline, population.profiles, users, items, outcomes)
+    _start_from_baseline(baseline._replace(slope_damping=np.inf), population.profiles, users, items, outcomes)
     return outcomes["rating"]
 
 
@@ -145,11 +145,13 @@ def _within_range(baseline: Baseline, rating: float) -> float:
 def _start_from_baseline(
     baseline: Baseline, profiles: Profiles, rows: Array, items: Array, outcomes: Array
 ) -> None:
-    bias = 0.0
+    intercept, slope = 0.0, 0.0
     for i in range(len(rows)):
         if not i or rows[i] != rows[i - 1]:
-            bias = 0.0 if rows[i] == NOBODY else user_bias(baseline, profiles, rows[i])
-        outcomes[i].rating = _within_range(baseline, baseline.mean + bias + item_bias(baseline, items[i]))
+            intercept, slope = (
+                (baseline.mean, 1.0) if rows[i] == NOBODY else user_line(baseline, profiles, rows[i])
+            )
+        outcomes[i].rating = _within_range(baseline, intercept + slope * item_bias(baseline, items[i]))
 
 
 @inlined
@@ -181,13 +183,13 @@ def _consult(jobs: _Jobs, others: Profiles, baseline: Baseline, by_spearman: boo
             if not found:
                 continue
             weight = _weight(scratch, np.int64(jobs.profiles.heads[row].grades), others, other, by_spearman)
-            expected = baseline.mean + user_bias(baseline, others, other) if weight else 0.0
+            intercept, slope = user_line(baseline, others, other) if weight else (0.0, 0.0)
             for i in hits[:found]:
                 outcome, rating = (
                     jobs.outcomes[places[items[i]] - 1],
                     grades_of(others, other)[levels_of(others, other)[i]],
                 )
-                outcome.residuals += weight * (rating - expected - item_bias(baseline, items[i]))
+                outcome.residuals += weight * (rating - intercept - slope * item_bias(baseline, items[i]))
                 outcome.weights += weight
                 outcome.support += weight > 0
                 outcome.raters += 1

@@ -37,15 +37,18 @@ _HEADINGS = {
 @click.argument("paths", nargs=-1, required=True, metavar="FILE...")
 @options_of(EvaluationSettings, "settings")
 @option(
-    "--scheme", type=click.Choice(get_args(Scheme)), default=SketchSettings.scheme, help="As for the worker."
+    "--scheme",
+    type=click.Choice(get_args(Scheme)),
+    default=SketchSettings.scheme,
+    help="How sketches are made.",
 )
 @option(
     "--hash-family",
     type=click.Choice(get_args(HashFamily)),
     default=SketchSettings.hash_family,
-    help="Likewise.",
+    help="The kind of item hash.",
 )
-@option("--hash-key", default=SketchSettings.hash_key, show_default=False, help="Likewise.")
+@option("--hash-key", default=SketchSettings.hash_key, show_default=False, help="Key of the item hash.")
 @option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Save a chart as PNG, SVG or PDF.")
 @json_option
 @options_of(FormatSettings, "formats")

@@ -46,8 +46,14 @@ def plain_prediction(table, user, item, correlation):
         return damped(excess, catalog._ITEM_DAMPING)
 
     def expected(rater):
-        excess = [rating - mean - item_bias(rated) for rated, rating in lists.get(rater, {}).items()]
-        return mean + damped(excess, catalog._USER_DAMPING) + item_bias(item)
+        own = lists.get(rater, {})
+        biases = np.array([item_bias(rated) for rated in own])
+        excess, center = np.array(list(own.values())) - mean - biases, biases.mean() if own else 0
+        spread = np.sum((biases - center) ** 2) + catalog._SLOPE_DAMPING * np.var(list(table.values()))
+        tilt = excess @ (biases - center) / spread if spread else 0
+        return (
+            mean + damped(excess, catalog._USER_DAMPING) + item_bias(item) + tilt * (item_bias(item) - center)
+        )
 
     weights = {}
     for other, own in lists.items():

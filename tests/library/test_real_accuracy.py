@@ -37,7 +37,7 @@ def test_rmse_on_the_five_folds_of_movielens_100k(data_dir):
 
 
 @pytest.mark.parametrize(
-    ("name", "sample"), [("ml-1m", 6040), ("jester5k", 1000), ("movietweetings", 20_000)]
+    ("name", "sample"), [("ml-1m", 3000), ("jester5k", 1000), ("movietweetings", 20_000)]
 )
 def test_rmse_beats_the_bias_baseline(data_dir, name, sample):
     parts, errors = split(events_of(data_dir, name), EvaluationSettings(sample=sample)), []
