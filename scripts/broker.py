@@ -50,6 +50,9 @@ FAST_CLEANER = {
     "log.segment.delete.delay.ms": "500",
 }
 
+# For tools, and brokers with a heap in megabytes: they end before optimized code would pay for itself.
+QUICK_JAVA = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+
 LOG_SETTINGS = """\
 appender.console.type=Console
 appender.console.name=console
@@ -235,6 +238,8 @@ class Broker:
 
     def _java(self, *arguments: str) -> list[str]:
         options = [f"-Xmx{self.heap}", f"-Dlog4j2.configurationFile={self.directory / 'log4j2.properties'}"]
+        if self.heap.endswith("m") or arguments[0] != "kafka.Kafka":
+            options += QUICK_JAVA
         if not self.docker:
             return ["java", "-cp", str(kafka_jars() / "*"), *options, *arguments]
         self._container = f"sketchcf-broker-{uuid.uuid4().hex[:12]}"
