@@ -70,7 +70,7 @@ def test_a_bad_record_is_rejected_with_its_cause_and_spoils_no_other(name):
 
 
 def test_large_and_nested_fields_that_are_not_read_do_no_harm():
-    nested = b'{"user": "u1", "item": "i9", "rating": 4.5, "x": %s1%s, "y": NaN}' % (b"[" * 200, b"]" * 200)
+    nested = b'{"user": "u1", "item": "i9", "rating": 4.5, "x": %s1%s, "y": NaN}' % (b"[" * 850, b"]" * 850)
     assert rows(decode([GOOD | {"review": "x" * 2**20}] * 5 + [nested]).events) == [GOOD_ROW] * 6
 
 
