@@ -28,7 +28,7 @@ class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()
         self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
+        self._process = ProcessCollector(registry=self.registry)
         self.topic_roles: dict[str, str] = {}
 
         outcomes = "accepted", "rejected", "ignored"
@@ -64,8 +64,8 @@ class Metrics:
         self.kafka_up = self._gauge("kafka_up", "1 when Kafka answered the last check.")
         self.decoder_up = self._gauge("decoder_up", "0 while intake waits for the Schema Registry.")
         self.decoder_up.set(1)
-        build = self._gauge("build_info", "The running release.", version=(), python=())
-        build.labels(version("sketchcf"), platform.python_version()).set(1)
+        self._build = self._gauge("build_info", "The running release.", version=(), python=())
+        self._build.labels(version("sketchcf"), platform.python_version()).set(1)
 
         self.publish_latency = Histogram(
             "sketchcf_publish_latency_seconds",
@@ -85,6 +85,12 @@ class Metrics:
             "Squared error in predicting a sample of arriving ratings, before they are applied.",
             registry=self.registry,
         )
+
+    def drop_stream_metrics(self) -> None:
+        """For a process that only answers queries. Its zeros would look like a worker in trouble."""
+        self.registry = CollectorRegistry()
+        for kept in self._process, self._build, self.users, self.ready, self.api_latency:
+            self.registry.register(kept)
 
     @contextmanager
     def timing(self, step: str) -> Iterator[None]:

@@ -6,14 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import click
+from click.core import ParameterSource
+
 from sketchcf.settings import SearchSettings, SketchSettings
+from stream.api.settings import TokenSettings
 
 if TYPE_CHECKING:
     from sketchcf.queries import Queries
+    from stream.api.client import RemoteQueries
 
 
 @dataclass(frozen=True)
-class SourceSettings(SearchSettings):
+class SourceSettings(SearchSettings, TokenSettings):
     state: Annotated[Path | None, "A state directory to answer from."] = None
     url: Annotated[str | None, "A worker's API, or that of `sketchcf serve`, to ask instead."] = None
     hash_key: Annotated[str, "The secret hash key, if the state has one."] = field(
@@ -26,10 +31,27 @@ class SourceSettings(SearchSettings):
             raise ValueError("give --state DIR or --url URL")
 
 
-@contextmanager
-def open_queries(source: SourceSettings) -> Iterator["Queries"]:
-    from stream.state.opening import open_for_queries
+def _is_remote(source: SourceSettings) -> bool:
+    """With both given, the command line wins over the environment and the config file."""
+    if source.state is None or source.url is None:
+        return source.url is not None
+    context = click.get_current_context()
+    state, url = (context.get_parameter_source(it) == ParameterSource.COMMANDLINE for it in ("state", "url"))
+    if state == url:
+        raise click.UsageError("give --state DIR or --url URL, not both")
+    return url
 
-    assert source.state
-    with closing(open_for_queries(source.state, source.hash_key, source)) as state:
-        yield state.queries
+
+@contextmanager
+def open_queries(source: SourceSettings) -> Iterator["Queries | RemoteQueries"]:
+    if _is_remote(source):
+        from stream.api.client import RemoteQueries
+
+        with RemoteQueries(str(source.url), source.token()) as remote:
+            yield remote
+    else:
+        from stream.state.opening import open_for_queries
+
+        assert source.state
+        with closing(open_for_queries(source.state, source.hash_key, source)) as state:
+            yield state.queries

@@ -2,17 +2,25 @@
 
 import shlex
 import signal
+import sys
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import click
 import msgspec
 
 from sketchcf.settings import SearchSettings, SketchSettings
+from stream.api.settings import ApiSettings
 from stream.cli.options import option, options_of
 from stream.formats import FormatSettings
 from stream.kafka.settings import ClusterSettings, TopicSettings, WorkerSettings
 from stream.settings import ListSettings, MetricsSettings
+
+# A query takes the interpreter from the stream dozens of times, and by default would wait 5 ms for each.
+_SWITCH_SECONDS = 0.0002
+_API_CPU_SHARE = 0.35
 
 
 @click.command()
@@ -24,15 +32,35 @@ from stream.settings import ListSettings, MetricsSettings
 @options_of(ListSettings, "lists")
 @options_of(SearchSettings, "search")
 @options_of(FormatSettings, "formats")
-def worker(**settings: Any) -> None:
+@options_of(ApiSettings, "port")
+@option("--api/--no-api", default=True, help="Answer queries over HTTP.")
+def worker(api: bool, port: ApiSettings, **settings: Any) -> None:
     """Read ratings from Kafka, and publish the lists of neighbors that change."""
+    stop = stop_signals()
+    with ExitStack() as closing:
+        serving = closing.enter_context(_worker_api(port)) if api else None
+        from stream.kafka.service import ServiceSettings, run_worker
+
+        run_worker(ServiceSettings(**settings), stop, serving)
+
+
+def stop_signals() -> threading.Event:
+    """Only a flag: an exception from a handler would discard records that were already read."""
     stop = threading.Event()
     for number in signal.SIGTERM, signal.SIGINT:
-        # Only a flag: an exception from a handler would discard records that were already read.
         signal.signal(number, lambda *_: stop.set())
-    from stream.kafka.service import ServiceSettings, run_worker
+    return stop
 
-    run_worker(ServiceSettings(**settings), stop)
+
+@contextmanager
+def _worker_api(settings: ApiSettings) -> Iterator[Callable[..., AbstractContextManager[None]]]:
+    from stream.api.service import serving_api
+
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    with serving_api(settings, _API_CPU_SHARE) as api:
+        yield lambda queries, vitals: api.answering(
+            lambda: vitals.health.restoring or queries, vitals.metrics
+        )
 
 
 @click.command()

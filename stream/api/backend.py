@@ -1,0 +1,47 @@
+"""Where queries run: off the event loop, one at a time in each of two lanes."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
+
+from stream.api.pacing import Allowance
+from stream.api.refusals import Refusal
+
+if TYPE_CHECKING:
+    from sketchcf.queries import Queries
+
+T = TypeVar("T")
+
+
+class Lane:
+    """More threads would gain nothing: every query holds the one lock on the sketches."""
+
+    def __init__(self, most_waiting: int, cpu_share: float) -> None:
+        self._room, self._allowance = most_waiting, Allowance(cpu_share)
+        self._thread = ThreadPoolExecutor(1, "query")
+
+    async def run(self, work: Callable[[], T]) -> T:
+        def in_turn() -> T:
+            self._allowance.rest_if_spent()  # the stream needs the lock too, and locks are not fair
+            return work()
+
+        if not self._room:
+            raise Refusal(429, "too many queries are waiting; try again")
+        self._room -= 1
+        try:
+            return await asyncio.wrap_future(self._thread.submit(in_turn))
+        finally:
+            self._room += 1
+
+
+class Backend:
+    def __init__(self, cpu_share: float) -> None:
+        self.quick, self.bulk = Lane(128, cpu_share), Lane(8, cpu_share)
+        # The present sketches, or why there are none to ask.
+        self.source: Callable[[], Queries | str] = lambda: "restoring"
+
+    def queries(self) -> "Queries":
+        if isinstance(found := self.source(), str):
+            raise Refusal(503, f"no answers for now: {found}")
+        return found

@@ -1,0 +1,55 @@
+"""The sketches of a state directory that another process may be writing."""
+
+import gc
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from sketchcf.queries import Queries
+from stream.errors import StreamError
+from stream.state.state import State
+from stream.state.store import Store
+
+log = logging.getLogger(__name__)
+
+# A directory that never stops changing is read for at most a fifth of the time.
+_REST_PER_SECOND_OF_READING = 4
+
+
+class FollowedState:
+    def __init__(self, directory: Path, open_state: Callable[[], State]) -> None:
+        self._directory, self._open = directory, open_state
+        self._read_files = self._files()
+        self._next_look = 0.0
+        # The present sketches, or why there are none.
+        self.current: Queries | str = open_state().queries
+
+    def refresh(self) -> None:
+        """Read the directory again if it has changed. Queries under way finish on the old sketches."""
+        started = time.monotonic()
+        if started < self._next_look:
+            return
+        files, was_readable = self._files(), not isinstance(self.current, str)
+        if files == self._read_files and was_readable:
+            return
+        try:
+            self.current, self._read_files = self._open().queries, files
+        except (StreamError, OSError) as error:
+            # Not the old sketches: they may hold users who have since been erased.
+            self.current = "the state directory cannot be read"
+            if was_readable:
+                log.warning(self.current, extra={"cause": str(error)})
+        gc.collect()  # a state and its queries refer to each other
+        self._next_look = time.monotonic() + _REST_PER_SECOND_OF_READING * (time.monotonic() - started)
+
+    def _files(self) -> set[tuple[str, int, int]]:
+        """RocksDB's data files. Its others change whenever anyone opens it."""
+        files = set()
+        with suppress(OSError), os.scandir(Store.path_in(self._directory)) as entries:
+            for entry in entries:
+                if entry.name.endswith((".log", ".sst")):
+                    files.add((entry.name, entry.stat().st_size, entry.stat().st_mtime_ns))
+        return files

@@ -1,0 +1,122 @@
+"""Over HTTP, every query answers as it does from the state directory."""
+
+import json
+import subprocess
+import sys
+from contextlib import closing
+
+import httpx
+import numpy as np
+import pytest
+
+from scripts.broker import free_port
+from sketchcf.results import UnknownUserError
+from sketchcf.settings import SearchSettings, SketchSettings
+from stream.api.client import RemoteQueries
+from stream.state.opening import open_for_queries
+from tests.api.support import ODD_IDS, TOKEN, ingest, serving, with_token
+from tests.support.pipeline import run_cli, wait_until
+
+
+@pytest.fixture(scope="module")
+def local(served_state):
+    with closing(open_for_queries(served_state, SketchSettings.hash_key, SearchSettings())) as state:
+        yield state.queries
+
+
+@pytest.fixture
+def remote(server):
+    with RemoteQueries(server.url("api"), TOKEN) as queries:
+        yield queries
+
+
+QUESTIONS = {
+    "size": len,
+    "users": lambda it: sorted(it.users()),
+    "membership": lambda it: [user in it for user in (1, "a/b", "nobody", "")],
+    "similarity": lambda it: [it.similarity(name, 3) for name in ODD_IDS],
+    "neighbors": lambda it: it.neighbors(7, 5, "kendall"),
+    "more users than one request holds": lambda it: it.neighbors_many(np.arange(200), 1000),
+    "records": lambda it: it.neighbor_records(ODD_IDS, 3),
+    "predict": lambda it: [it.predict(name, name, "spearman") for name in [*ODD_IDS, "nobody"]],
+    "more pairs than one request holds": lambda it: it.predict_many(
+        np.arange(1200) % 210, np.arange(1200) % 310
+    ),
+    "recommend": lambda it: it.recommend(5, 7, by="rating", exclude=[0, "1", "a/b"]),
+    "recommend to a stranger": lambda it: it.recommend("nobody"),
+    "history": lambda it: it.recommend(history=[(1, 5), ("a/b", 4.5), (1, 2), ("new", 1)]),
+    "lookalikes": lambda it: it.lookalikes([1, "名前", "nobody"], 30, skip_unknown=True),
+}
+
+
+@pytest.mark.parametrize("ask", QUESTIONS.values(), ids=QUESTIONS)
+def test_the_client_answers_as_the_state_does(local, remote, ask):
+    assert ask(remote) == ask(local)
+    assert ask(local)
+
+
+def test_the_client_has_every_query(local, remote):
+    assert {name for name in dir(local) if not name.startswith("_")} <= set(dir(remote))
+
+
+@pytest.mark.parametrize("name", ODD_IDS, ids=range(len(ODD_IDS)))
+def test_any_id_works_in_a_url(local, http, name):
+    record = http.get("/v1/neighbors", params={"user": name}).json()
+    assert record["user"] == name
+    assert [it["user"] for it in record["neighbors"]] == [it.user for it in local.neighbors(name)]
+    found = http.get("/v1/recommend", params={"user": 1, "exclude": [name], "n": 1000}).json()
+    assert [it["item"] for it in found] == [it.item for it in local.recommend(1, 1000, exclude=[name])]
+
+
+def test_the_client_raises_what_the_state_does(remote):
+    with pytest.raises(UnknownUserError, match="unknown user 'no/body'"):
+        remote.similarity(1, "no/body")
+    with pytest.raises(ValueError, match="not both"):
+        remote.recommend(1, history={1: 5})
+    with pytest.raises(ValueError, match="finite"):
+        remote.recommend(history={1: float("nan")})
+
+
+def test_a_command_prints_the_same_from_a_url_without_loading_kernels(server, served_state):
+    arguments = ["neighbors", "a/b", "--json"]
+    command = [sys.executable, "-X", "importtime", "-m", "stream", *arguments, "--url", server.url("api")]
+    # As in a worker's container, where the environment names a state directory.
+    environment = {**with_token(), "SKETCHCF_STATE": "elsewhere"}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert json.loads(result.stdout)["neighbors"]
+    assert result.stdout == run_cli(*arguments, "--state", served_state).stdout
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "httpx" in imported
+    assert not imported & {"numba", "numpy", "fastapi", "rocksdict"}
+
+
+def test_a_command_names_what_went_wrong(server):
+    for url, environment, cause in (
+        (server.url("api"), with_token(), "unknown user 'nobody'"),
+        (server.url("api"), None, "set SKETCHCF_API_TOKEN"),
+        (server.url("metrics"), None, "not as sketchcf's API does"),
+        (f"127.0.0.1:{free_port()}", None, "no answer from"),
+        ("http://me:hunter2@127.0.0.1", None, "--url must be"),
+    ):
+        result = run_cli("neighbors", "nobody", "--url", url, env=environment)
+        (line,) = result.stderr.splitlines()
+        assert result.returncode == 1
+        assert cause in line
+        assert "hunter2" not in line
+
+
+def test_serve_follows_its_directory(tmp_path):
+    state = tmp_path / "state"
+    ingest(state, [{"user": user, "item": "i", "rating": 1} for user in "ab"])
+    with serving(state, tmp_path / "log") as server, RemoteQueries(server.url("api")) as remote:
+        assert [it.user for it in remote.neighbors("a")] == ["b"]
+        ingest(state, [{"op": "erase", "user": "b"}, {"user": "c", "item": "i", "rating": 1}])
+        wait_until(lambda: [it.user for it in remote.neighbors("a")] == ["c"], "the new ratings", 30)
+        assert "kafka_up" not in server.metrics()
+
+        state.rename(tmp_path / "moved")
+        wait_until(lambda: server.get("/readyz").status_code == 503, "the loss to be noticed", 30)
+        assert httpx.get(server.url("api") + "/v1/status", trust_env=False).status_code == 503
+        (tmp_path / "moved").rename(state)
+        assert server.wait_ready().metrics()["users"] == len(remote) == 2
+        assert server.stop() == 0
