@@ -23,7 +23,19 @@ _REFUSALS = {
 def schemas() -> dict[str, Any]:
     bodies = [route.question for route in ROUTES if route.method == "POST"]
     results = [route.result for route in ROUTES]
-    return msgspec.json.schema_components([Problem, *bodies, *results], ref_template=_REFERENCE)[1]
+    _, found = msgspec.json.schema_components([Problem, *bodies, *results], ref_template=_REFERENCE)
+    return _without_tuples(found)
+
+
+def _without_tuples(schema: Any) -> Any:
+    """Many OpenAPI tools stumble over `prefixItems`. The only tuples here are pairs of numbers."""
+    if isinstance(schema, list):
+        return list(map(_without_tuples, schema))
+    if not isinstance(schema, dict):
+        return schema
+    if "prefixItems" in schema:
+        schema["items"] = schema.pop("prefixItems")[0]
+    return {key: _without_tuples(value) for key, value in schema.items()}
 
 
 def describe(route: Route) -> dict[str, Any]:

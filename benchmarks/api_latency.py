@@ -1,0 +1,83 @@
+"""How long HTTP queries take while the same worker takes a steady stream of events."""
+
+import http.client
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+from confluent_kafka import Producer
+
+from benchmarks.bench import Bench
+from benchmarks.replay import Replay, replay
+from benchmarks.rows import Row
+from benchmarks.topics import plain_json
+from scripts.broker import HOST, free_port
+
+USERS = 160_000
+EVENTS_PER_SECOND = 500
+QUERIES_PER_SECOND = 50
+SECONDS, WARM_UP_SECONDS = 60, 5
+ROUTES = "neighbors", "recommend"
+TARGET_MILLISECONDS = 25
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    """Latency of HTTP queries among 160,000 users, while the worker takes 500 events a second."""
+    dataset, port, done = bench.inputs.typical(USERS), free_port(), threading.Event()
+    seconds = SECONDS // 6 if bench.small else SECONDS
+    with replay(bench, dataset, "--api-port", port) as running, ThreadPoolExecutor(1) as background:
+        running.seconds_to_settled()
+        sending = background.submit(send_steadily, bench, running, done)
+        try:
+            ask_steadily(port, dataset.users, WARM_UP_SECONDS, bench.seed + 1)
+            before, start = running.worker.metrics(), time.perf_counter()
+            delays = ask_steadily(port, dataset.users, seconds, bench.seed)
+            applied = running.worker.metrics().since(before).applied / (time.perf_counter() - start)
+        finally:
+            done.set()
+        sending.result()
+    for route, milliseconds in delays.items():
+        median, p99 = np.percentile(milliseconds, [50, 99]).tolist()
+        yield Row(f"HTTP {route} under load, median, {dataset.title}", median, "ms")
+        yield Row(f"HTTP {route} under load, p99, {dataset.title}", p99, "ms", at_most=TARGET_MILLISECONDS)
+    yield Row("events applied meanwhile", applied, "events/s")
+
+
+def _pace(start: float, count: int, rate: int) -> float:
+    """Wait until the action of that number is due, and return when that was."""
+    due = start + count / rate
+    time.sleep(max(0.0, due - time.perf_counter()))
+    return due
+
+
+def send_steadily(bench: Bench, running: Replay, done: threading.Event) -> None:
+    """Further ratings by the dataset's users, the active ones more often."""
+    random = np.random.default_rng(bench.seed)
+    columns = [random.choice(column, 100_000).tolist() for column in running.dataset.columns()]
+    producer, start = Producer({"bootstrap.servers": bench.brokers}), time.perf_counter()
+    for count, event in enumerate(zip(*columns, strict=True)):
+        if done.is_set():
+            break
+        _pace(start, count, EVENTS_PER_SECOND)
+        producer.produce(running.topic, plain_json(event))
+    producer.flush(30)
+
+
+def ask_steadily(port: int, users: int, seconds: int, seed: int) -> dict[str, list[float]]:
+    """Milliseconds by route. Each counts from when the query was due, so a stall counts for all that it delays."""
+    delays: dict[str, list[float]] = {route: [] for route in ROUTES}
+    asked = np.random.default_rng(seed).integers(users, size=seconds * QUERIES_PER_SECOND).tolist()
+    with closing(http.client.HTTPConnection(HOST, port, timeout=120)) as connection:
+        start = time.perf_counter()
+        for count, user in enumerate(asked):
+            route, due = ROUTES[count % len(ROUTES)], _pace(start, count, QUERIES_PER_SECOND)
+            connection.request("GET", f"/v1/{route}?user={user}")
+            response = connection.getresponse()
+            body = response.read()
+            delays[route].append(1e3 * (time.perf_counter() - due))
+            if response.status != 200:
+                raise RuntimeError(f"{route} answered {response.status}: {body!r}")
+    return delays

@@ -1,0 +1,4 @@
+apiVersion: 1
+providers:
+  - name: sketchcf
+    options: {path: /etc/sketchcf/dashboards}

@@ -1,0 +1,8 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 15s
+rule_files: [/tmp/rules.yaml]
+scrape_configs:
+  - job_name: sketchcf
+    static_configs:
+      - targets: ["worker-1:9464", "worker-2:9464"]

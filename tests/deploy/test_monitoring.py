@@ -1,0 +1,103 @@
+"""The metrics, the dashboard and the alerts, under a real Prometheus."""
+
+import json
+import math
+import re
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from scripts.broker import free_port
+from sketchcf.synthetic import generate
+from stream.metrics import Metrics
+from tests.deploy.support import CHECKOUT, DEPLOY, output_of, running, tool
+from tests.support.pipeline import Pipeline, wait_until
+
+ALERTS = DEPLOY / "kubernetes/components/prometheus-operator/alerts.yaml"
+RULES = yaml.safe_load(ALERTS.read_text())["spec"]["groups"][0]["rules"]
+MANUAL = CHECKOUT / "docs/monitoring.md"
+
+
+@pytest.fixture
+def rule_file(tmp_path):
+    """Made as the Compose file and the docs make it."""
+    path = tmp_path / "rules.yaml"
+    path.write_text(output_of("sed", "1,/^spec:/d", ALERTS))
+    return path
+
+
+def test_each_alert_fires_for_its_fault_alone(rule_file):
+    cases = yaml.safe_load(Path(__file__).with_name("alert_cases.yaml").read_text())
+    assert cases["faults"].keys() == {rule["alert"] for rule in RULES}
+
+    def case(alerts, changes):
+        firing = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in alerts]
+        query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+        series = cases["healthy"] | changes
+        return {
+            "interval": "1m",
+            "input_series": [{"series": name, "values": values} for name, values in series.items()],
+            "promql_expr_test": [{"expr": query, "eval_time": "40m", "exp_samples": firing}],
+        }
+
+    tests = [case([], {}), *(case([name], changes) for name, changes in cases["faults"].items())]
+    path = rule_file.with_name("tests.yaml")
+    path.write_text(yaml.safe_dump({"rule_files": [str(rule_file)], "tests": tests}))
+    output_of("promtool", "check", "rules", rule_file)
+    output_of("promtool", "test", "rules", path)
+
+
+def test_the_manual_has_every_alert_and_metric():
+    manual = MANUAL.read_text()
+    for rule in RULES:
+        assert f"### {rule['alert']}\n" in manual
+        assert rule["annotations"]["runbook"] == f"docs/monitoring.md#{rule['alert'].lower()}"
+    for family in Metrics().registry.collect():
+        assert (
+            not family.name.startswith("sketchcf_") or f"`{family.name.removeprefix('sketchcf_')}" in manual
+        )
+
+
+def test_every_dashboard_query_finds_data_from_two_live_workers(brokers, tmp_path, rule_file):
+    tool("prometheus")
+    dashboard = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
+    unanswered = {
+        target["expr"].replace("$job", "sketchcf").replace("$__rate_interval", "1m")
+        for panel in dashboard["panels"]
+        for target in panel.get("targets", ())
+    }
+    unanswered |= {"count(sketchcf_partitions_owned > 0) == 2"}
+    unanswered |= {name for rule in RULES for name in re.findall(r"sketchcf_\w+", rule["expr"])}
+    rows = list(zip(*(column.tolist() for column in generate(300, 500, 30)), strict=True))
+
+    with Pipeline(brokers, tmp_path) as pipeline, httpx.Client(trust_env=False, timeout=60) as http:
+        workers = [pipeline.start("--partitions", 2, "--api-port", 0) for _ in range(2)]
+        config = yaml.safe_load((DEPLOY / "compose/prometheus.yaml").read_text())
+        config["global"]["scrape_interval"], config["rule_files"] = "1s", [str(rule_file)]
+        targets = [worker.wait_ready().url("metrics").removeprefix("http://") for worker in workers]
+        config["scrape_configs"][0]["static_configs"] = [{"targets": targets}]
+        (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump(config))
+        address = f"127.0.0.1:{free_port()}"
+
+        def has_data(query):
+            try:
+                found = http.get(f"http://{address}/api/v1/query", params={"query": query})
+            except httpx.ConnectError:
+                return False
+            results = found.json()["data"]["result"] if found.is_success else []
+            return any(math.isfinite(float(result["value"][1])) for result in results)
+
+        def load_and_ask():
+            batch = [rows.pop() for _ in range(min(100, len(rows)))]
+            pipeline.send([{"user": u, "item": i, "rating": r} for u, i, r in batch] + [b"not JSON"])
+            for worker in workers:
+                http.get(worker.url("api") + "/v1/recommend?user=1")
+            unanswered.difference_update(list(filter(has_data, unanswered)))
+            return not unanswered
+
+        options = f"--config.file={tmp_path}/prometheus.yaml", f"--storage.tsdb.path={tmp_path}/series"
+        with running(tmp_path / "prometheus.log", "prometheus", *options, f"--web.listen-address={address}"):
+            wait_until(load_and_ask, lambda: f"data for {unanswered}", 90, 0.7)
+        output_of("promtool", "check", "metrics", input=workers[0].get("/metrics").text)

@@ -1,0 +1,127 @@
+"""A broker that wants SASL/SCRAM over TLS, and grants only the ACLs that docs/security.md lists."""
+
+import json
+import os
+import re
+
+import pytest
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
+
+from scripts.broker import Broker, BrokerUnavailableError
+from stream.errors import StreamError
+from stream.kafka.settings import ClusterSettings
+from tests.api.support import TOKEN, rating_events
+from tests.deploy.support import CHECKOUT
+from tests.support.broker import secure_listener, skip_outside_ci
+from tests.support.pipeline import Pipeline, run_cli, wait_until
+
+PASSWORD, HASH_KEY = "the-kafka-password", "the-secret-hash-key"
+AUTHORIZER = {
+    "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "super.users": "User:ANONYMOUS",  # the plain listener, through which the test administers
+}
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    """The address for administering, and the listener for workers."""
+    listener = secure_listener(tmp_path_factory.mktemp("secured"), "sketchcf", PASSWORD)
+    listener.broker_options["properties"] |= AUTHORIZER
+    try:
+        with Broker(**listener.broker_options) as broker:
+            yield broker.address, listener
+    except BrokerUnavailableError as error:
+        skip_outside_ci(str(error))
+
+
+def environment(listener, password=PASSWORD):
+    settings = listener.client_settings | {"sasl.password": password}
+    variables = {f"SKETCHCF_KAFKA_{name.upper().replace('.', '_')}": it for name, it in settings.items()}
+    return os.environ | variables | {"SKETCHCF_API_TOKEN": TOKEN, "SKETCHCF_HASH_KEY": HASH_KEY}
+
+
+def documented_acls(pipeline):
+    names = {"ratings": pipeline.input, "similarities": pipeline.output}
+    table = (CHECKOUT / "docs/security.md").read_text()
+    rows = re.findall(
+        r"^\| (Topic|Group|TransactionalId) \| `(\S+)`( \(prefix\))? \| ([\w, ]+) \|", table, re.M
+    )
+
+    def constant(name):
+        return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).upper()
+
+    return [
+        AclBinding(
+            ResourceType[constant(kind)],
+            names.get(name) or name.replace("sketchcf", pipeline.name),
+            ResourcePatternType.PREFIXED if prefix else ResourcePatternType.LITERAL,
+            "User:sketchcf",
+            "*",
+            AclOperation[constant(operation)],
+            AclPermissionType.ALLOW,
+        )
+        for kind, name, prefix, operations in rows
+        for operation in operations.split(", ")
+    ]
+
+
+def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path):
+    plain, listener = secured
+    with Pipeline(plain, tmp_path) as pipeline:
+        # A short lag brings on the chores that otherwise wait for hours.
+        options = "--partitions", 2, "--compaction-lag", "9s"
+        for plan in json.loads(run_cli("topics", *pipeline.options()[2:], *options, "--json").stdout):
+            pipeline.create_topic(plan["name"], plan["partitions"], **plan["config"])
+        options += "--brokers", listener.address, "--api-port", 0
+        denied = pipeline.start(*options, env=environment(listener))
+        assert denied.wait() == 1
+        assert "docs/security.md lists the ACLs" in denied.log()
+
+        for granted in pipeline.admin.create_acls(documented_acls(pipeline)).values():
+            granted.result()
+        worker = pipeline.start(*options, env=environment(listener))
+        pipeline.send([*rating_events(), b"not JSON"])
+        pipeline.settle()
+        assert pipeline.lists().keys() == {str(event["user"]) for event in rating_events()}
+        assert len(pipeline.rejected()) == 1
+        consumer, events = pipeline.consumer(), pipeline.partitions(f"{pipeline.name}-events")[0]
+        wait_until(
+            lambda: consumer.get_watermark_offsets(events, 30)[0], "applied events to be deleted", pause=0.5
+        )
+        consumer.close()
+        told = worker.get("/metrics").text
+        assert worker.stop() == 0
+        told += (
+            worker.log() + denied.log() + "".join(path.read_text() for path in worker.state.glob("*.json"))
+        )
+        assert "AUTHORIZATION" not in worker.log()
+        assert not [secret for secret in (PASSWORD, HASH_KEY, TOKEN) if secret in told]
+
+
+def test_a_wrong_password_gives_one_error_that_does_not_hold_it(secured, tmp_path):
+    _, listener = secured
+    options = "--brokers", listener.address, "--state", tmp_path, "--api-port", 0, "--metrics-port", 0
+    result = run_cli("worker", *options, env=environment(listener, "a-wrong-password"))
+    (line,) = (result.stdout + result.stderr).splitlines()
+    assert result.returncode == 1
+    assert "refused the login" in line
+    assert "a-wrong-password" not in line
+
+
+@pytest.mark.parametrize("name", ["acks", "isolation.level", "enable.auto.commit", "topic.auto.offset.reset"])
+def test_a_setting_that_would_break_a_promise_is_refused_from_any_source(name, tmp_path, monkeypatch):
+    def refused(**source):
+        with pytest.raises(StreamError, match=f"{name} cannot be changed"):
+            ClusterSettings("127.0.0.1:1", **source).client_config()
+
+    (tmp_path / "kafka.properties").write_text(f"{name}=0\n")
+    refused(kafka_config=tmp_path / "kafka.properties")
+    refused(kafka_option=(f"{name}=0",))
+    monkeypatch.setenv(f"SKETCHCF_KAFKA_{name.upper().replace('.', '_')}", "0")
+    refused()
