@@ -80,7 +80,7 @@ class Cluster:
     def __init__(self, settings: ClusterSettings) -> None:
         """Connect, or raise a StreamError that says why not."""
         self._brokers = settings.brokers
-        self._given = settings.client_config()
+        self.given = settings.client_config()
         self._last_error: KafkaError | None = None
         self._connected = False
         self._warned_at = -float("inf")
@@ -177,9 +177,9 @@ class Cluster:
                 )
 
     def _client(self, kind: Callable[[dict[str, Any]], Client], config: Mapping[str, object]) -> Client:
-        defaults = _DEFAULTS | ({"log_level": 7} if "debug" in self._given else {"logger": _UNHEARD})
+        defaults = _DEFAULTS | ({"log_level": 7} if "debug" in self.given else {"logger": _UNHEARD})
         try:
-            return kind({**defaults, **config, **self._given, "error_cb": self.note})
+            return kind({**defaults, **config, **self.given, "error_cb": self.note})
         except (KafkaException, TypeError, ValueError) as error:
             cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
             raise StreamError(f"a Kafka setting is wrong: {self._redacted(cause)}") from None
@@ -194,7 +194,7 @@ class Cluster:
             log.warning("trouble with Kafka; retrying", extra={"cause": self._redacted(error.str())})
 
     def _redacted(self, text: str) -> str:
-        for name, value in self._given.items():
+        for name, value in self.given.items():
             if value and any(word in name for word in ("password", "secret", "pem", "passphrase", "config")):
                 text = text.replace(value, "[hidden]")
         return text

@@ -53,6 +53,8 @@ class Transactions:
         self._cluster, self._metrics, self._waiting = cluster, metrics, waiting
         self._id = worker_id
         self._config = {"transactional.id": worker_id, "message.max.bytes": largest_message, **_CONFIG}
+        # By then the broker has given up on the transaction too.
+        self._patience = 1.5 * int(str((self._config | cluster.given)["transaction.timeout.ms"])) / 1000
         self._fenced_at: deque[float] = deque(maxlen=_FENCINGS)
         # At once, because this also ends a transaction that the worker left open when it crashed.
         self._producer = self._new_producer()
@@ -101,14 +103,19 @@ class Transactions:
                     self._waiting()
 
     def _repeat(self, call: Callable[..., Any], *arguments: Any) -> None:
-        while True:
+        """After an outage librdkafka can wait for ever on a request, so in the end the producer must go."""
+        deadline = time.monotonic() + self._patience
+        while time.monotonic() < deadline:
             try:
                 call(*arguments, _WAIT)
                 return
             except KafkaException as error:
                 if not error.args[0].retriable():
                     raise
+            self._cluster.admin.poll(0)  # which logs what is wrong
             self._waiting()
+        self._metrics.kafka_up.set(0)
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "Kafka does not answer", fatal=True))
 
     def _recover(self, error: KafkaError) -> None:
         refuse_if_denied(error, "write in a transaction")
@@ -134,10 +141,13 @@ class Transactions:
         self._producer = self._new_producer()
 
     def _new_producer(self) -> Producer:
-        producer = self._cluster.producer(self._config)
-        try:
-            self._repeat(producer.init_transactions)
-        except KafkaException as error:
-            refuse_if_denied(error.args[0], f"use the transactional ID {self._id}")
-            raise StreamError(f"Kafka cannot start transactions: {error.args[0].str()}") from None
-        return producer
+        while True:
+            producer = self._cluster.producer(self._config)
+            try:
+                self._repeat(producer.init_transactions)
+                return producer
+            except KafkaException as failure:
+                error = failure.args[0]
+            refuse_if_denied(error, f"use the transactional ID {self._id}")
+            if error.code() != KafkaError._TIMED_OUT:
+                raise StreamError(f"Kafka cannot start transactions: {error.str()}")
