@@ -19,7 +19,7 @@ plain_json: Encoder = b'{"user":"%d","item":"%d","rating":%g}'.__mod__
 
 def new_topic(brokers: str, partitions: int = PARTITIONS) -> str:
     name = f"ratings-{uuid.uuid4().hex[:8]}"
-    admin = AdminClient({"bootstrap.servers": brokers})
+    admin = AdminClient({"bootstrap.servers": brokers, "log_level": 3})
     admin.create_topics([NewTopic(name, partitions)])[name].result()
     return name
 
