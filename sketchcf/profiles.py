@@ -193,7 +193,10 @@ class ProfileTable:
     def put(self, users: Array, batch: Profiles, rows: Array) -> None:
         """Give each user the profile in their row of the batch."""
         incoming = _total_length(batch, rows)
-        if self._used + incoming > len(self.profiles.words) or self._used > 1.15 * self._live + 2**18:
+        if self._used > 1.12 * self._live + 2**18:
+            # In place, since fresh memory is slow to touch and the lock is held.
+            self._used = _close_gaps(self.profiles, np.argsort(self.profiles.heads["start"]))
+        if self._used + incoming > len(self.profiles.words):
             self.keep(np.arange(len(self.profiles.heads)), incoming)
         self._live += incoming - _total_length(self.profiles, users)
         self._used = _put(self.profiles, self._used, users, batch, rows)
@@ -202,7 +205,7 @@ class ProfileTable:
         """Keep only these users, numbered from 0, and close the gaps."""
         old = self.profiles
         # Room that is never written takes no memory.
-        words = np.zeros(2 * (self._live + room), np.uint32)
+        words = np.zeros(3 * (self._live + room), np.uint32)
         self.profiles = Profiles.over(np.zeros(len(users), HEAD), words, old.positions)
         self._used = self._live = _put(self.profiles, 0, np.arange(len(users)), old, users)
 
@@ -235,6 +238,17 @@ def _put(table: Profiles, used: int, users: Array, batch: Profiles, rows: Array)
         move(table.words, start, batch.words, new.start, length)
         move(table.heads, users[i], batch.heads, rows[i], 1)
         old.start = start
+    return used
+
+
+@kernel
+def _close_gaps(table: Profiles, users_by_start: Array) -> int:
+    used = 0
+    for user in users_by_start:
+        head = table.heads[user]
+        move(table.words, used, table.words, head.start, _length(head, table.positions))
+        head.start = used
+        used += _length(head, table.positions)
     return used
 
 

@@ -34,7 +34,7 @@ class Index(Derived):
 
     @abstractmethod
     def _offer_candidates(self, queries: Queries) -> None:
-        """Pass to `best.consider` every user who may earn a place. Several threads call this at once."""
+        """Pass to `best.offer` every user who may earn a place. Several threads call this at once."""
 
     def search(
         self,
@@ -63,8 +63,6 @@ class Index(Derived):
             chosen = order[some]
             heaps, stamps = np.zeros((len(chosen), n), CANDIDATE), np.zeros(self._items.size, np.uint16)
             queries = Queries._make([profiles, *(column[chosen] for column in columns), heaps, stamps])
-            if listed is not None:
-                best.start_from_listed(queries, self._table.profiles)
             self._offer_candidates(queries)
             users, scores = np.empty(heaps.shape, np.int64), np.empty(heaps.shape)
             best.drain(heaps, users, scores)

@@ -69,29 +69,40 @@ def _score(queries: Queries, query: int, profiles: Profiles, user: int) -> float
 
 
 @inlined
-def consider(queries: Queries, query: int, profiles: Profiles, user: int) -> None:
-    """Give a user a place if they earn it. Call it at most once for a user, with the query stamped."""
-    listed, known = queries.listed[query], user == queries.selves[query]
+def place_in_list(queries: Queries, query: int, user: int) -> int:
+    """Where the user stands among the present neighbors, or NOBODY."""
+    listed, place = queries.listed[query], NOBODY
     for i in range(len(listed)):
-        known |= listed[i] == user
-    if not known:
-        score, priority = _score(queries, query, profiles, user), signed(profiles.heads[user].priority)
+        place = max(place, i if listed[i] == user else NOBODY)
+    return place
+
+
+@inlined
+def offer(queries: Queries, query: int, profiles: Profiles, user: int, place: int) -> None:
+    """Give a user a place if they earn it. Call it at most once for a user, with the query stamped."""
+    if user != queries.selves[query]:
+        score = _score(queries, query, profiles, user)
+        priority = signed(profiles.heads[user].priority) if place == NOBODY else _LISTED - place
         if score > 0 and beats(score, priority, queries.best[query, 0]):
             _replace_worst(queries.best[query], score, priority, signed(user))
 
 
+@inlined
+def consider(queries: Queries, query: int, profiles: Profiles, user: int) -> None:
+    """`offer`, for a search that began with `start_from_listed`."""
+    if place_in_list(queries, query, user) == NOBODY:
+        offer(queries, query, profiles, user, NOBODY)
+
+
 @kernel
 def start_from_listed(queries: Queries, profiles: Profiles) -> None:
-    """Rescore the present neighbors. They set a floor that spares most of the search."""
-    for query in range(len(queries.rows)):
+    """Rescore the present neighbors. They set a floor that spares most of an exact search."""
+    for query in range(len(queries.rows) if queries.listed.shape[1] else 0):
         stamp(queries, query)
         for place in range(queries.listed.shape[1]):
-            user = signed(queries.listed[query, place])
-            if user == NOBODY:
+            if queries.listed[query, place] == NOBODY:
                 break
-            score = _score(queries, query, profiles, user)
-            if score > 0 and beats(score, _LISTED - place, queries.best[query, 0]):
-                _replace_worst(queries.best[query], score, _LISTED - place, user)
+            offer(queries, query, profiles, signed(queries.listed[query, place]), place)
 
 
 @kernel

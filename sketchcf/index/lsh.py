@@ -125,4 +125,6 @@ def _search(layout: Layout, profiles: Profiles, queries: Queries, keys: Array, c
                 prefetch(profiles.words, start)
                 prefetch(profiles.words, start + 16)
             if i >= 0:
-                best.consider(queries, query, profiles, met.users[i])
+                # A listed user who is no longer a candidate must go, or lists would depend on their past.
+                user = met.users[i]
+                best.offer(queries, query, profiles, user, best.place_in_list(queries, query, user))

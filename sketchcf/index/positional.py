@@ -22,6 +22,7 @@ class PositionalIndex(Index):
         return self._members.nbytes
 
     def _offer_candidates(self, queries: Queries) -> None:
+        best.start_from_listed(queries, self._table.profiles)
         _scan(self._members, self._table.profiles, queries)
 
 

@@ -67,6 +67,7 @@ class ScanIndex(Index, Maintained):
     def _offer_candidates(self, queries: Queries) -> None:
         if not self._filled:
             return
+        best.start_from_listed(queries, self._table.profiles)
         heads = queries.profiles.heads[queries.rows]
         offsets = offsets_of(-(-heads["count"].astype(np.int64) // ROWS_AT_ONCE) * ROWS_AT_ONCE)
         rows = np.zeros(offsets[-1], np.uint16)  # padded with the empty row

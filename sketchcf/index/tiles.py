@@ -14,8 +14,7 @@ from sketchcf.estimates import NOBODY
 from sketchcf.index.lanes import BITS, WORDS
 from sketchcf.profiles import Profiles, count_raters, items_of
 
-ROWS = 3072
-EMPTY_ROW = 0  # never set: it pads queries, and stands for items that nobody holds
+ROWS = 3072  # row 0 is never set: it pads queries
 _OWN_ROWS = 1536
 TILE_WORDS = ROWS * WORDS
 
@@ -45,11 +44,12 @@ class Tiles(NamedTuple):
 def assign_rows(profiles: Profiles, users: Array, items: int) -> Array:
     raters = np.zeros(items, np.int64)
     count_raters(profiles, users, raters)
-    ranks = np.empty(items, np.int64)
-    ranks[np.argsort(-raters)] = np.arange(items)
+    held = np.flatnonzero(raters)
     # Dealing the rest out by popularity loads the shared rows evenly.
-    shared = _OWN_ROWS + (ranks - _OWN_ROWS) % (ROWS - 1 - _OWN_ROWS)
-    return (1 + np.where(ranks < _OWN_ROWS, ranks, shared)).astype(np.uint16)
+    rows = np.resize(np.arange(1 + _OWN_ROWS, ROWS, dtype=np.uint16), items)
+    ranked = held[np.argsort(-raters[held])]
+    rows[ranked] = np.concatenate([np.arange(1, 1 + _OWN_ROWS), rows[: len(held)]])[: len(held)]
+    return rows
 
 
 @inlined

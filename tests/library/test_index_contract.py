@@ -175,8 +175,7 @@ def test_stale_lists_do_not_change_the_scores(kind):
     model.flush()
     fresh = population.neighbors(crowd.users, 10, "jaccard")["jaccard"]
     kept = population.neighbors(crowd.users, 10, "jaccard", listed)
-    # Under LSH a listed neighbor stays without being a candidate.
-    assert (kept["jaccard"] >= fresh).all() if "search" in kind else np.array_equal(kept["jaccard"], fresh)
+    assert np.array_equal(kept["jaccard"], fresh)
     for row in kept:
         row = row[row["user"] != NOBODY]
         assert len(set(row["user"])) == len(row)

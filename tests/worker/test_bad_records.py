@@ -12,7 +12,7 @@ BAD = [
     (b"", "malformed"),
     (None, "malformed"),
     (b"[1]", "malformed"),
-    (b'{"user":"u","item":"i","rating":NaN}', "malformed"),
+    (b'{"user":"u","item":"i","rating":NaN}', "bad_rating"),
     (b'{"x":' + b"[" * 200_000, "malformed"),
     (b"x" * 999_900, "malformed"),
     (rate("u", "i", 1e39), "bad_rating"),
@@ -47,7 +47,7 @@ def test_each_bad_record_is_rejected_once_and_the_rest_go_on(pipeline):
     assert (rejected[8]["value"], rejected[8]["size"]) == ("x" * 1024, 999_900)
     assert json.loads(rejected[-1]["value"]) == BAD[-1][0]
     assert set(pipeline.lists()) == set(map(str, range(len(BAD))))
-    assert worker.metrics()["rejections_total:bad_rating"] == 3
+    assert worker.metrics()["rejections_total:bad_rating"] == 4
 
 
 def test_a_wrong_field_name_stops_the_worker_before_it_commits(pipeline):
