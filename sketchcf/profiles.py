@@ -22,6 +22,7 @@ HEAD = np.dtype(
     ],
     align=True,
 )
+_FEW_GRADES = 16
 _BELOW_ONE = float(np.nextafter(1.0, 0.0))
 
 
@@ -45,7 +46,7 @@ class Profiles(NamedTuple):
         users, positions = len(sketches.heads), rules.k * rules.positional
         words = np.empty(3 * sketches.offsets[-1] + positions * users, np.uint32)
         profiles = cls.over(np.zeros(users, HEAD), words, positions)
-        scratch = np.empty(rules.most_entries, bool), np.empty(rules.k, np.float32)
+        scratch = np.empty(rules.most_entries, bool), np.empty(rules.k + _FEW_GRADES, np.float32)
         _build(sketches, family, rules.k, Minima.of_size(positions), *scratch, profiles)
         return profiles
 
@@ -95,6 +96,17 @@ def _priority(name: Array) -> Any:
     return bits >> np.uint64(33)
 
 
+@inlined
+def _level(distinct: Array, grades: int, rating: Any) -> int:
+    """How many of the distinct ratings are lower. Infinity pads a short row, for one vector comparison."""
+    if grades > _FEW_GRADES:
+        return first_at_least(distinct[:grades], rating)
+    lower = 0
+    for grade in range(_FEW_GRADES):
+        lower += distinct[grade] < rating
+    return lower
+
+
 @kernel
 def _size_from_minima(found: Minima, prime: Any, entries: Array) -> float:
     """The smallest of n uniform values is about 1/n. Positions held by unrated items are discounted."""
@@ -130,13 +142,14 @@ def _build(
                 sampled[holder] = True
 
         count, grades = 0, 0
+        distinct[:_FEW_GRADES] = np.inf
         for i in range(len(entries)):
             rating = entries[i].rating
             sampled[i] &= not np.isnan(rating)
             if sampled[i]:
                 profiles.words[start + count] = entries[i].item
                 count += 1
-                place = first_at_least(distinct[:grades], rating)
+                place = _level(distinct, grades, rating)
                 if place == grades or distinct[place] != rating:
                     move(distinct, place + 1, distinct, place, grades - place)
                     distinct[place] = rating
@@ -152,7 +165,7 @@ def _build(
         levels, count = levels_of(profiles, user), 0
         for i in range(len(entries)):
             if sampled[i]:
-                levels[count] = first_at_least(distinct[:grades], entries[i].rating)
+                levels[count] = _level(distinct, grades, entries[i].rating)
                 count += 1
 
         if profiles.positions:

@@ -6,16 +6,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from sketchcf.arrays import group_by
 from sketchcf.compiled import Array
 from sketchcf.events import Events
 from sketchcf.names import Names
 from sketchcf.profiles import Profiles
 from sketchcf.settings import SketchSettings
 from sketchcf.sketch import records
+from sketchcf.sketch.grouping import UserEvents
 from sketchcf.sketch.hashing import Items, keyed_digests
 from sketchcf.sketch.sketches import Rules, Sketches
-from sketchcf.sketch.update import UserEvents, updated
+from sketchcf.sketch.update import updated
 from sketchcf.times import NEVER
 from sketchcf.vocabulary import Vocabulary
 
@@ -47,21 +47,18 @@ class Sketcher:
     def apply(self, events: Events, fetch: Fetch, horizon: int = NEVER) -> Iterator[Change]:
         """What the events do to the records that `fetch` finds. No user is in two changes."""
         users = Vocabulary()
-        order, offsets = group_by(users.add(events.users), users.size)
-        columns = order, self._number(events.items), events.ops, events.ratings, events.times
+        numbers, items = users.add(events.users), self._number(events.items)
+        offsets, steps = UserEvents.of(events, numbers, users.size, items, self.items.hashes)
         for first in range(0, users.size, SLICE):
             names = users.names.take(np.arange(first, min(first + SLICE, users.size)))
-            own = UserEvents(offsets[first : first + names.size + 1], *columns)
+            own = UserEvents(offsets[first : first + names.size + 1], steps)
             yield self._rewrite(self.keys_of(names.to_bytes()), names, own, fetch, horizon)
 
     def expire(self, keys: list[bytes], fetch: Fetch, horizon: int) -> Iterator[Change]:
         """These records without their entries dated at or before the horizon."""
-        none = Events.none()
         for first in range(0, len(keys), SLICE):
             some = keys[first : first + SLICE]
-            offsets = np.zeros(len(some) + 1, np.int64)
-            nothing = UserEvents(offsets, offsets[:0], offsets[:0], none.ops, none.ratings, none.times)
-            yield self._rewrite(some, None, nothing, fetch, horizon)
+            yield self._rewrite(some, None, UserEvents.none(len(some)), fetch, horizon)
 
     def read(self, stored: dict[bytes, bytes | None], fetch: Fetch) -> Change:
         """The change that records made elsewhere stand for. `fetch` finds the ones they replace."""

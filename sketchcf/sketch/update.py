@@ -1,28 +1,15 @@
 """Applying events to sketches."""
 
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from sketchcf.arrays import move
 from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.events import ERASE, RATE
 from sketchcf.names import Names
 from sketchcf.sketch import retention, seen
-from sketchcf.sketch.hashing import Family, Items
+from sketchcf.sketch.grouping import UserEvents
+from sketchcf.sketch.hashing import NO_ITEM, Family, Items
 from sketchcf.sketch.retention import Scratch
 from sketchcf.sketch.sketches import NONE_DROPPED, Rules, Sketches
-
-
-class UserEvents(NamedTuple):
-    """Sketch i gets the rows `order[offsets[i] : offsets[i + 1]]` of the other columns."""
-
-    offsets: Array
-    order: Array
-    items: Array
-    ops: Array
-    ratings: Array
-    times: Array
 
 
 def updated(
@@ -95,29 +82,32 @@ def _update(
         step, last = events.offsets[user], events.offsets[user + 1]
         while True:
             while step < last and size <= room:
-                row = events.order[step]
+                event = events.steps[step]
                 step += 1
-                time = events.times[row]
+                time = event.time
                 if time <= mark:
                     continue
-                if events.ops[row] == ERASE:
+                if event.item == NO_ITEM:
                     size, seen_size, threshold, mark = 0, 0, NONE_DROPPED, max(time, newest)
                     continue
                 newest = max(newest, time)
-                item_hash = hashes[events.items[row]]
+                item_hash = hashes[event.item]
                 if item_hash >= threshold:
                     if rules.seen_filter:
                         seen_size = seen.add(words, seen_size, item_hash, scratch.seen)
                     continue
-                place: int = _place_of(entries, size, item_hash)
-                if place == size or entries[place].hash != item_hash:
+                # Most events come by ascending hash, and belong at the end.
+                at_end = size == 0 or entries[size - 1].hash < item_hash
+                place: int = size if at_end else _place_of(entries, size, item_hash)
+                if at_end:
+                    size += 1
+                elif entries[place].hash != item_hash:
                     move(entries, place + 1, entries, place, size - place)
                     size += 1
                 elif time < entries[place].time:
                     continue
                 entry = entries[place]
-                entry.hash, entry.time, entry.item = item_hash, time, events.items[row]
-                entry.rating = events.ratings[row] if events.ops[row] == RATE else np.nan
+                entry.hash, entry.time, entry.item, entry.rating = item_hash, time, event.item, event.rating
 
             if thins:
                 size, seen_size = _thin(entries[:size], words, seen_size, family, rules, horizon, scratch)

@@ -33,12 +33,10 @@ def wait_until(condition, what, timeout=120, pause=0.05):
 
 
 class WorkerProcess:
-    def __init__(self, command, state, log_path, **options):
+    def __init__(self, command, state, log_path, spawn=subprocess.Popen, **options):
         self.command, self.state, self.log_path = command, state, log_path
         with log_path.open("wb") as log:
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options
-            )
+            self.process = spawn(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options)
         self._http = httpx.Client(timeout=10, trust_env=False)
         self._urls = {}
 
