@@ -7,7 +7,7 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import api_latency, report
 from benchmarks.bench import CACHE, CHECKOUT, Bench, peers_python
 from benchmarks.jobs import (
     backlog,
@@ -33,6 +33,7 @@ USUAL_JOBS = {
     "workers": workers.run,
     "predict": predict.run,
     "formats": formats.run,
+    "api": api_latency.run,
     "interfaces": interfaces.run,
     "interfaces-large": interfaces.run_large,
 }

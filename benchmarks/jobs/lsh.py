@@ -36,7 +36,6 @@ def run(bench: Bench) -> Iterator[Row]:
             np.mean([copy in found for copy, found in zip(copies, result["found"], strict=True)])
         )
 
-    ours = bench.isolated("jobs.lsh:with_sketchcf", hash_key=bench.hash_key, **task)
     tried = {
         shape: bench.peer("lsh:with_rensa", bands=shape[0], rows=shape[1], **task) for shape in RENSA_SHAPES
     }
@@ -45,19 +44,26 @@ def run(bench: Bench) -> Iterator[Row]:
         tried.items(), key=lambda trial: (percent_found(trial[1]) < MIN_FOUND, trial[1]["query_seconds"])
     )
     beside = f"rensa LSH ({bands} bands of {rows}, {percent_found(rensa):.1f}% found)"
-    yield Row(f"planted pairs found, {dataset.title}", percent_found(ours), "%", at_least=MIN_FOUND)
-    for measure, key, scale, unit in [
-        ("LSH query", "query_seconds", 1e6 / len(queries), "µs"),
-        ("LSH update", "update_seconds", 1e6 / len(updated), "µs"),
-        ("LSH memory a user", "bytes", 1 / dataset.users, "bytes"),
-    ]:
-        yield Row(
-            f"{measure}, {dataset.title}", ours[key] * scale, unit, beside, rensa[key] * scale, at_least=2
-        )
+    shapes = {
+        "the same bands": {"lsh_bands": bands, "lsh_rows": rows},
+        "default bands": {"lsh_threshold": THRESHOLD},
+    }
+    for shape, settings in shapes.items():
+        ours = bench.isolated("jobs.lsh:with_sketchcf", hash_key=bench.hash_key, shape=settings, **task)
+        where = f"{shape}, {dataset.title}"
+        yield Row(f"planted pairs found, {where}", percent_found(ours), "%", at_least=MIN_FOUND)
+        for measure, key, scale, unit in [
+            ("LSH query", "query_seconds", 1e6 / len(queries), "µs"),
+            ("LSH update", "update_seconds", 1e6 / len(updated), "µs"),
+            ("LSH memory a user", "bytes", 1 / dataset.users, "bytes"),
+        ]:
+            yield Row(f"{measure}, {where}", ours[key] * scale, unit, beside, rensa[key] * scale, at_least=2)
 
 
-def with_sketchcf(path: str, hash_key: str, queries: list[int], updates: list[list[int]], n: int) -> dict:
-    settings = {"search": "lsh", "lsh_threshold": THRESHOLD}
+def with_sketchcf(
+    path: str, hash_key: str, shape: dict, queries: list[int], updates: list[list[int]], n: int
+) -> dict:
+    settings = {"search": "lsh", **shape}
 
     def update(model: Model, users: np.ndarray, items: np.ndarray) -> None:
         model.update(users, items, np.full(len(users), 3.0))

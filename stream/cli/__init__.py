@@ -10,6 +10,7 @@ import click
 
 from stream.cli.options import option
 from stream.errors import StreamError
+from stream.memory import collect_garbage_seldom
 
 # Command names and their modules. A module is imported when its command runs, and imports
 # its heavy parts inside the command, so that help and remote queries start quickly.
@@ -100,6 +101,7 @@ def sketchcf() -> None:
 
 
 def main() -> None:
+    collect_garbage_seldom()
     try:
         sys.exit(sketchcf(prog_name="sketchcf", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

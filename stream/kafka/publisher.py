@@ -12,7 +12,8 @@ from stream.steps.match import Matcher, Round
 
 # A round is sized to take about this long, so that new events do not wait behind it.
 _ROUND_SECONDS = 0.1
-_SMALLEST_ROUND, _LARGEST_ROUND = 64, 8192
+# The smallest is for distant brokers, where even an empty transaction takes that long.
+_SMALLEST_ROUND, _LARGEST_ROUND = 512, 8192
 # Under a backlog, lists would be out of date at once, so a round comes only this often.
 _BACKLOG_SECONDS = 5.0
 # While events flow, other users' lists get this share of the time. After this long without, all of it.
@@ -23,7 +24,7 @@ _LATENCIES_SAMPLED = 256
 class Publisher:
     def __init__(self, output: str, matcher: Matcher, ownership: Ownership, metrics: Metrics) -> None:
         self._output, self._matcher, self._ownership, self._metrics = output, matcher, ownership, metrics
-        self._size = 1024
+        self._size = 2048
         self._last_round = time.monotonic()
         self._next_sweep = 0.0
 
@@ -39,15 +40,13 @@ class Publisher:
         self._last_round = time.monotonic()
         if done is None:
             return False
+        self._publish(done)
         spent = time.monotonic() - started
         if len(done.searched) >= self._size // 2:
             fitting = len(done.searched) * _ROUND_SECONDS / spent
-            self._size = int(
-                min(_LARGEST_ROUND, max(_SMALLEST_ROUND, self._size / 2, min(4 * self._size, fitting)))
-            )
+            self._size = int(min(_LARGEST_ROUND, max(_SMALLEST_ROUND, self._size / 2, fitting)))
         if sweep:
             self._next_sweep = started + min(spent, 2 * _ROUND_SECONDS) / _SWEEP_SHARE
-        self._publish(done)
         return True
 
     def _publish(self, done: Round) -> None:

@@ -19,6 +19,7 @@ from stream.kafka.reader import has_reached
 from stream.kafka.settings import WorkerSettings
 from stream.kafka.transactions import Transactions
 from stream.kafka.vitals import Vitals
+from stream.memory import return_free_memory
 from stream.settings import ListSettings
 from stream.state.state import State
 from stream.steps.match import Matcher
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 # The pause between turns without work grows from the first of these to the second.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.05
-_REPORT_SECONDS = 0.5
+_REPORT_SECONDS, _TRIM_SECONDS = 0.5, 10.0
 # A worker that has been behind on other workers' sketches for this long is not ready.
 _BEHIND_SECONDS = 30.0
 
@@ -69,7 +70,7 @@ class Worker:
         self._horizon = window and HorizonKeeper(window, deployment, *steps)
         self._chores = Chores(deployment, state.store, self._ownership, self._follower, bool(window), metrics)
         closing.callback(self._chores.close)
-        self._last_change = self._next_report = 0.0
+        self._last_change = self._next_report = self._trimmed_at = 0.0
         self._was_settled = False
         self._current_at: float | None = None  # when this worker last had everyone's sketches
 
@@ -80,7 +81,16 @@ class Worker:
             self._report(worked)
             pause = _SHORTEST_PAUSE if worked else min(_LONGEST_PAUSE, 1.1 * pause)
             if not worked:
+                self._trim()
                 time.sleep(pause)
+
+    def _trim(self) -> None:
+        now = time.monotonic()
+        if self._last_change > self._trimmed_at and (
+            self._was_settled or now > self._trimmed_at + _TRIM_SECONDS
+        ):
+            return_free_memory()
+            self._trimmed_at = now
 
     def _turn(self) -> bool:
         timing = self._metrics.timing
