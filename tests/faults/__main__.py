@@ -1,0 +1,62 @@
+"""Run seeded series of faults, each seed on a broker of its own, and compare with an undisturbed run."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.faults import campaign
+from tests.faults.fleet import VARIANTS
+
+_SHOWN_PROBLEMS = 5
+_VARIANT_CYCLE = "bottom-k", "k-hash", "window", "bottom-k", "k-hash-window"
+
+
+def run_seed(seed: int, options: argparse.Namespace) -> bool:
+    variant = options.variant or _VARIANT_CYCLE[seed % len(_VARIANT_CYCLE)]
+    directory = Path(tempfile.mkdtemp(prefix=f"sketchcf-faults-{seed}-"))
+
+    def report(line: str) -> None:
+        print(f"seed {seed} ({variant}): {line}\n", end="", flush=True)
+
+    names = campaign.plan(seed, options.faults, options.only)
+    try:
+        problems = campaign.run(names, directory, seed, variant, options.without, report)
+    except Exception:
+        problems = [traceback.format_exc()]
+    for problem in problems[:_SHOWN_PROBLEMS]:
+        report(problem)
+    if problems:
+        kinds = sorted({problem.partition(":")[0] for problem in problems})
+        report(f"FAILED with {len(problems)} problems ({', '.join(kinds)}); the logs are in {directory}")
+    else:
+        report("passed")
+        shutil.rmtree(directory)
+    return not problems
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m tests.faults", description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(10), help="default: 0 to 9")
+    parser.add_argument("--faults", type=int, default=20, help="for each seed (default: 20)")
+    parser.add_argument("--at-once", type=int, default=5, help="seeds that run together (default: 5)")
+    parser.add_argument("--variant", choices=VARIANTS, help="the sketch settings (default: by seed)")
+    names = ", ".join(campaign.NAMES)
+    parser.add_argument("--only", nargs="+", choices=campaign.NAMES, default=(), metavar="FAULT", help=names)
+    parser.add_argument(
+        "--without", choices=campaign.SAFEGUARDS, default="none", help="remove a safeguard, to see a failure"
+    )
+    options = parser.parse_args()
+    started = time.monotonic()
+    with ThreadPoolExecutor(options.at_once) as pool:
+        passed = list(pool.map(lambda seed: run_seed(seed, options), options.seeds))
+    minutes = (time.monotonic() - started) / 60
+    print(f"{sum(passed)} of {len(passed)} seeds passed, {options.faults} faults each, in {minutes:.1f} min")
+    sys.exit(not all(passed))
+
+
+main()

@@ -1,0 +1,119 @@
+"""`sketchcf` with traps in it, and perhaps without one of its safeguards."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from stream.cli import main
+from stream.kafka import ownership, reader
+from stream.kafka.cluster import Cluster
+from stream.kafka.vitals import Vitals
+from stream.state.store import Store
+from stream.steps.match import Matcher
+from tests.faults.traps import Traps
+
+_STEP_BY_SUFFIX = {"events": "intake", "rejected": "intake", "sketches": "sketch", "out": "match"}
+
+
+class TrappedProducer:
+    """A real producer that passes a trap point at each stage of a transaction."""
+
+    def __init__(self, producer: Any, traps: Traps) -> None:
+        self._producer, self._traps = producer, traps
+        self._step: str | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._producer, name)
+
+    def begin_transaction(self) -> None:
+        self._step = None
+        self._producer.begin_transaction()
+
+    def produce(self, topic: str, *arguments: Any, **options: Any) -> None:
+        if self._step is None:
+            self._step = _STEP_BY_SUFFIX.get(topic.rpartition("-")[2])
+            self._traps.reach(f"{self._step}-before-records")
+        self._producer.produce(topic, *arguments, **options)
+
+    def send_offsets_to_transaction(self, *arguments: Any) -> None:
+        if self._traps.is_set(f"{self._step}-after-records"):
+            self._producer.flush(5)
+            self._traps.reach(f"{self._step}-after-records")
+        self._producer.send_offsets_to_transaction(*arguments)
+        if self._traps.is_set(f"{self._step}-after-offsets"):
+            self._producer.flush(5)
+            self._traps.reach(f"{self._step}-after-offsets")
+
+    def commit_transaction(self, *arguments: Any) -> None:
+        self._producer.commit_transaction(*arguments)
+        self._traps.reach(f"{self._step}-after-commit")
+
+
+def trap_before(owner: type, method: str, point: str, traps: Traps) -> None:
+    original = getattr(owner, method)
+
+    def trapped(*arguments: Any) -> Any:
+        traps.reach(point)
+        return original(*arguments)
+
+    setattr(owner, method, trapped)
+
+
+def install(traps: Traps) -> None:
+    make_producer = Cluster.producer
+    replace(Cluster, "producer", lambda *arguments: TrappedProducer(make_producer(*arguments), traps))
+    trap_before(Store, "set_position", "before-position", traps)
+    trap_before(Matcher, "remember", "reading-back", traps)
+    report = Vitals.restoring
+
+    def restoring(vitals: Vitals, source: str, done: float) -> None:
+        report(vitals, source, done)
+        if done:
+            traps.reach("restoring")
+
+    replace(Vitals, "restoring", restoring)
+
+
+def replace(owner: object, name: str, value: object) -> None:
+    getattr(owner, name)  # fails if the product has renamed it
+    setattr(owner, name, value)
+
+
+def remove(safeguard: str) -> None:
+    if safeguard == "read-committed":
+        reader._CONFIG["isolation.level"] = "read_uncommitted"
+    elif safeguard == "read-back":
+        replace(Matcher, "remember", lambda *_: None)
+    elif safeguard == "catch-up":
+        replace(ownership, "has_reached", lambda *_: True)
+    elif safeguard == "fencing":
+        # Proof of membership from a consumer that never joined passes the broker's check.
+        send, make_consumer, outsiders = TrappedProducer.send_offsets_to_transaction, Cluster.consumer, {}
+
+        def consumer(cluster: Cluster, config: dict[str, Any]) -> Any:
+            made = make_consumer(cluster, config)
+            outsiders[config["group.id"].rpartition("-")[2]] = made.consumer_group_metadata()
+            return made
+
+        def unfenced(producer: TrappedProducer, offsets: list[Any], _: Any, timeout: float) -> None:
+            group = "sketch" if offsets[0].topic.endswith("-events") else "intake"
+            send(producer, offsets, outsiders[group], timeout)
+
+        replace(Cluster, "consumer", consumer)
+        replace(TrappedProducer, "send_offsets_to_transaction", unfenced)
+    elif safeguard != "none":
+        raise ValueError(f"no safeguard is called {safeguard}")
+
+
+def launch(command: list[str], log_path: str) -> None:
+    """Become a worker. `command` is the traps' directory, a safeguard or "none", and the arguments."""
+    traps, without, *arguments = command
+    with open(log_path, "ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    install(Traps(Path(traps)))
+    remove(without)
+    os.environ["SKETCHCF_API"] = "false"  # nothing here asks it, and it is slow to import
+    sys.argv = ["sketchcf", *arguments]
+    main()

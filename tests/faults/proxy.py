@@ -1,0 +1,85 @@
+"""A loopback TCP proxy that can cut its clients off from the broker."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from scripts.broker import HOST, Broker, free_ports
+
+
+class Proxy:
+    def __init__(self, target_port: int) -> None:
+        self._target = HOST, target_port
+        self._listener = socket.create_server((HOST, 0))
+        self.address = f"{HOST}:{self._listener.getsockname()[1]}"
+        self._requests_pass, self._replies_pass = threading.Event(), threading.Event()
+        self._connections: set[socket.socket] = set()
+        self._mend()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    @contextmanager
+    def cut(self, *, requests_pass: bool, reset: bool) -> Iterator[None]:
+        """Hold traffic back. Afterwards it arrives late, or with `reset` is lost with its connections."""
+        self._replies_pass.clear()
+        if not requests_pass:
+            self._requests_pass.clear()
+        try:
+            yield
+        finally:
+            if reset:
+                _hang_up(*self._connections.copy())
+            self._mend()
+
+    def close(self) -> None:
+        _hang_up(self._listener, *self._connections.copy())
+        self._listener.close()
+
+    def _mend(self) -> None:
+        self._requests_pass.set()
+        self._replies_pass.set()
+
+    def _accept(self) -> None:
+        with suppress(OSError):  # the listener was closed
+            while True:
+                threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _serve(self, client: socket.socket) -> None:
+        with suppress(OSError), client, socket.create_connection(self._target) as broker:
+            for end in client, broker:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            self._connections |= {client, broker}
+            replies = threading.Thread(target=_pump, args=(broker, client, self._replies_pass), daemon=True)
+            replies.start()
+            _pump(client, broker, self._requests_pass)
+            replies.join()
+            self._connections -= {client, broker}
+
+
+def _pump(source: socket.socket, sink: socket.socket, gate: threading.Event) -> None:
+    with suppress(OSError):
+        while data := source.recv(65_536):
+            gate.wait()
+            sink.sendall(data)
+    _hang_up(source, sink)
+
+
+def _hang_up(*ends: socket.socket) -> None:
+    for end in ends:
+        with suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)
+
+
+def proxied_broker(directory: Path, properties: dict[str, str]) -> tuple[Broker, Proxy]:
+    """A broker with a second listener, which tells its clients to come back through the proxy."""
+    port, hidden_port = free_ports(2)
+    proxy = Proxy(hidden_port)
+    listening = {
+        "advertised.listeners": f"PLAINTEXT://{HOST}:{port},PROXIED://{proxy.address}",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT",
+    }
+    listeners = {"PROXIED": hidden_port}
+    return Broker(
+        port=port, directory=directory, listeners=listeners, properties=properties | listening
+    ), proxy

@@ -1,0 +1,66 @@
+"""Short runs of the harness. `python -m tests.faults` is the long one."""
+
+import shutil
+
+import pytest
+
+from scripts.broker import BrokerUnavailableError
+from tests.faults import campaign, faults
+from tests.faults.fleet import Fleet
+from tests.support.broker import skip_outside_ci
+
+
+@pytest.mark.parametrize(
+    ("variant", "names"),
+    [
+        ("bottom-k", ["zombie-match-before-records", "crash-sketch-after-commit", "add-partitions"]),
+        ("k-hash-window", ["crash-broker", "cut-off", "crash-intake-after-offsets"]),
+    ],
+)
+def test_faults_leave_the_answer_of_an_undisturbed_run(tmp_path, variant, names):
+    try:
+        assert campaign.run(names, tmp_path, seed=1, variant=variant) == []
+    except BrokerUnavailableError as error:
+        skip_outside_ci(str(error))
+
+
+def test_the_harness_notices_a_missing_safeguard(brokers, tmp_path):
+    with Fleet(brokers, tmp_path, without="read-back") as fleet:
+        fleet.start(0).wait_ready()
+        fleet.wait_for_takeover()
+        with fleet.traffic.paused():
+            fleet.pipeline.settle()
+            fleet.stop(0)
+            fleet.start(0).wait_ready()
+            fleet.pipeline.settle()
+        assert any(problem.startswith("repeated list") for problem in fleet.judge())
+
+
+def test_a_lost_disk_is_restored_from_compacted_topics_before_the_worker_is_ready(brokers, tmp_path):
+    with Fleet(brokers, tmp_path) as fleet:
+        pipeline = fleet.pipeline
+        fleet.start(0).wait_ready()
+        faults.compact(pipeline, f"{pipeline.name}-sketches", pipeline.output)
+        fleet.stop(0)
+        shutil.rmtree(fleet.state(0))
+
+        fleet.traps.set("restoring", "hold")
+        worker = fleet.start(0)
+        fleet.trapped_slot()
+        assert worker.get("/healthz").status_code == 200
+        assert worker.get("/readyz").status_code == 503
+        assert worker.get("/readyz").text.startswith("restoring from Kafka")
+        assert 0 < worker.metrics()["restore_progress_ratio"] < 1
+
+        fleet.traps.set("reading-back", "hold")
+        fleet.trapped_slot()
+        assert worker.get("/readyz").text == "catching up\n"
+        fleet.traps.release()
+        assert worker.wait_ready().get("/readyz").status_code == 200
+        assert fleet.judge() == []
+
+
+def test_more_workers_than_partitions(brokers, tmp_path):
+    with Fleet(brokers, tmp_path) as fleet:
+        faults.crowd(fleet)
+        assert fleet.judge() == []

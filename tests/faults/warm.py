@@ -1,0 +1,13 @@
+"""Importing this loads the code and kernels that a worker needs."""
+
+import importlib
+
+from sketchcf.settings import SearchSettings
+from stream.settings import ListSettings
+from stream.steps.rehearsal import rehearse
+from tests.faults.fleet import VARIANTS
+
+for module in "stream.cli.worker", "stream.kafka.service", "structlog":
+    importlib.import_module(module)
+for settings in VARIANTS.values():
+    rehearse(settings, SearchSettings(), ListSettings())
