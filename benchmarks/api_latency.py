@@ -19,7 +19,7 @@ from scripts.broker import HOST, free_port
 USERS = 160_000
 EVENTS_PER_SECOND = 500
 QUERIES_PER_SECOND = 50
-SECONDS, WARM_UP_SECONDS = 60, 5
+SECONDS, WARM_UP_SECONDS = 120, 5  # long enough to include a rebuild of the index
 ROUTES = "neighbors", "recommend"
 TARGET_MILLISECONDS = 25
 
@@ -27,7 +27,7 @@ TARGET_MILLISECONDS = 25
 def run(bench: Bench) -> Iterator[Row]:
     """Latency of HTTP queries among 160,000 users, while the worker takes 500 events a second."""
     dataset, port, done = bench.inputs.typical(USERS), free_port(), threading.Event()
-    seconds = SECONDS // 6 if bench.small else SECONDS
+    seconds = SECONDS // 20 if bench.small else SECONDS
     with replay(bench, dataset, "--api-port", port) as running, ThreadPoolExecutor(1) as background:
         running.seconds_to_settled()
         sending = background.submit(send_steadily, bench, running, done)
@@ -67,7 +67,7 @@ def send_steadily(bench: Bench, running: Replay, done: threading.Event) -> None:
 
 
 def ask_steadily(port: int, users: int, seconds: int, seed: int) -> dict[str, list[float]]:
-    """Milliseconds by route. Each counts from when the query was due, so a stall counts for all that it delays."""
+    """Milliseconds by route, from when each query was due: a stall counts for all that it delays."""
     delays: dict[str, list[float]] = {route: [] for route in ROUTES}
     asked = np.random.default_rng(seed).integers(users, size=seconds * QUERIES_PER_SECOND).tolist()
     with closing(http.client.HTTPConnection(HOST, port, timeout=120)) as connection:

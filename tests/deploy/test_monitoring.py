@@ -29,7 +29,8 @@ def rule_file(tmp_path):
 
 
 def test_each_alert_fires_for_its_fault_alone(rule_file):
-    cases = yaml.safe_load(Path(__file__).with_name("alert_cases.yaml").read_text())
+    # All as text: YAML would read 0x40, which is a run of zeros to promtool, as a number.
+    cases = yaml.load(Path(__file__).with_name("alert_cases.yaml").read_text(), yaml.BaseLoader)
     assert cases["faults"].keys() == {rule["alert"] for rule in RULES}
 
     def case(alerts, changes):
