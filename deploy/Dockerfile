@@ -8,7 +8,7 @@ RUN python -m venv --without-pip /opt/sketchcf \
     && cp /src/deploy/image/entrypoint.sh /src/deploy/image/precompile.py /opt/sketchcf/
 # Older Numba releases know a source file by its time, which a layer keeps only to the second.
 RUN find /opt/sketchcf/lib/*/site-packages/sketchcf /opt/sketchcf/lib/*/site-packages/stream \
-        -name '*.py' -exec touch -d @1700000000 {} +
+        -name '*.py' -exec touch -d @1700000000 {} + -exec python -m compileall -q -f {} +
 ENV PATH=/opt/sketchcf/bin:$PATH
 RUN /opt/sketchcf/entrypoint.sh precompile
 
