@@ -16,6 +16,10 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _CENTURY = 36_500 * 86_400
 
 
+class ConflictingSettings(ValueError):
+    """Settings that are each valid, but not together."""
+
+
 def require_choice(name: str, value: Any, choices: Any) -> None:
     if value not in get_args(choices):
         raise ValueError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")

@@ -8,7 +8,7 @@ import numpy as np
 from sketchcf.arrays import mix, move, prefetch
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.profiles import Profiles, items_of, signature_of
-from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.settings import ConflictingSettings, SearchSettings, SketchSettings
 from sketchcf.sketch.hashing import keyed_digests
 
 # The aim at the threshold. It is above the promised 95%, since a sketch's sampling error costs a little.
@@ -27,7 +27,9 @@ def band_shape(sketch: SketchSettings, search: SearchSettings) -> tuple[int, int
         shapes = [(_bands_needed(search.lsh_threshold, rows), rows) for rows in range(_MOST_ROWS, 0, -1)]
         bands, rows = next((s for s in shapes if math.prod(s) <= min(slots, _MOST_SLOTS)), shapes[-1])
     if bands * rows > slots:
-        raise ValueError(f"LSH with {bands} bands of {rows} needs k of {bands * rows} or more under k-hash")
+        raise ConflictingSettings(
+            f"LSH with {bands} bands of {rows} needs k of {bands * rows} or more under k-hash"
+        )
     return int(bands), int(rows)
 
 

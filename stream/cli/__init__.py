@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from sketchcf.settings import ConflictingSettings
 from stream.cli.options import option
 from stream.errors import StreamError
 from stream.memory import collect_garbage_seldom
@@ -109,7 +110,7 @@ def main() -> None:
         sys.exit(error.exit_code)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
-    except (StreamError, OSError) as error:
+    except (StreamError, ConflictingSettings, OSError) as error:
         _fail(str(error), 1)
     except click.Abort:
         sys.exit(130)

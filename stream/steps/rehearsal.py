@@ -17,7 +17,9 @@ from stream.steps.packing import unpack
 
 
 def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings) -> None:
-    population = Population(sketch, dataclasses.replace(search, threads=1))
+    # Sizes do not change which kernels run, and a tiny k lets a user drop items.
+    tiny = dataclasses.replace(sketch, k=2), dataclasses.replace(search, threads=1, lsh_bands=2, lsh_rows=1)
+    population = Population(*tiny)
     matcher, records = Matcher(population, lists, 2), dict[bytes, bytes | None]()
     matcher.adopt([0, 1])
     clock = ReadingClock()
@@ -26,7 +28,7 @@ def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings
         return [records.get(key) for key in keys]
 
     queries = Queries(population, fetch)
-    for items in ["a", "b", "c"], ["b", "a", "a"]:
+    for items in ["a", "b", "c"], ["b", "a", "a"], ["c", "c", "b"]:
         checked, _ = events.check(["1", 2, 3], items, np.arange(3.0), [1, 1, 1], received=clock.advance(3))
         batch = IntakeBatch(2)
         batch.add(Decoded(checked, []), checked.size, 0, [])
@@ -39,5 +41,6 @@ def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings
             matcher.remember(dict(zip(done.keys, done.values, strict=True)))
         queries.predict("1", "c")
     population.sketcher.read(records, fetch)
+    queries.similarity("1", 2)
     if sketch.seen_filter:
         queries.recommend("1")

@@ -34,6 +34,10 @@ def test_unreachable_broker(tmp_path):
         (["--min-change", "nan"], "min_change"),
         (["--window", "90"], "duration"),
         (["--output", "ratings"], "must all differ"),
+        (
+            ["--scheme", "k-hash", "--k", 8, "--search", "lsh", "--lsh-bands", 9, "--lsh-rows", 1],
+            "needs k of 9",
+        ),
         (["--name", "a b"], "--name"),
         (["--config", "missing.toml"], "missing.toml"),
     ],
