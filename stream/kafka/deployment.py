@@ -110,7 +110,8 @@ class Deployment:
         for name in self.names.input:
             if topics[name].id != self.ledger.inputs[name].id:
                 raise StreamError(
-                    f"the input topic {name} was deleted and made again, so unread events may be lost; {RESUME}"
+                    f"the input topic {name} was deleted and made again, "
+                    f"so unread events may be lost; {RESUME}"
                 )
 
 
@@ -118,7 +119,8 @@ def _require_inputs(names: TopicSettings, topics: dict[str, Topic]) -> None:
     for name in names.input:
         if name not in topics:
             raise StreamError(
-                f"the input topic {name} does not exist; create it, as `sketchcf produce` does, or give --input"
+                f"the input topic {name} does not exist; "
+                "create it, as `sketchcf produce` does, or give --input"
             )
 
 

@@ -40,7 +40,7 @@ class Membership:
         self._wait = _SHORTEST_WAIT
 
     def taken(self) -> set[Partition]:
-        """The partitions lost since the last call. They may be assigned again, but others may have written."""
+        """The partitions lost since the last call. Even if they are back, others may have written."""
         self.fence(())
         taken, self._taken = self._taken, set()
         return taken

@@ -1,9 +1,11 @@
 """Writing records and offsets together, or not at all."""
 
 import logging
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
 from typing import Any, TypeAlias
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -22,6 +24,8 @@ Records: TypeAlias = Mapping[Partition, Collection[tuple[bytes | None, bytes | N
 _CONFIG = {
     # A crashed worker's open transaction holds up readers for this long, and up to 10 s more.
     "transaction.timeout.ms": 10_000,
+    # Otherwise sending offsets hangs once all connections were lost. A new producer bootstraps anew.
+    "metadata.recovery.strategy": "none",
     "compression.type": "lz4",
     "batch.size": 900_000,
     "queue.buffering.max.kbytes": 65_536,
@@ -38,6 +42,20 @@ class Aborted(Exception):
 
 class InDoubt(Aborted):
     """It may have committed. Only the committed offsets can tell."""
+
+
+def _in_thread(call: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """A daemon thread, unlike an executor's, does not hold up the exit if the call never returns."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="transaction", daemon=True).start()
+    return outcome
 
 
 class Transactions:
@@ -103,15 +121,18 @@ class Transactions:
                     self._waiting()
 
     def _repeat(self, call: Callable[..., Any], *arguments: Any) -> None:
-        """After an outage librdkafka can wait for ever on a request, so in the end the producer must go."""
-        deadline = time.monotonic() + self._patience
+        """After an outage a call can block for ever, despite its timeout. Then the producer must go."""
+        deadline, attempt = time.monotonic() + self._patience, _in_thread(call, *arguments, _WAIT)
         while time.monotonic() < deadline:
             try:
-                call(*arguments, _WAIT)
+                attempt.result(_WAIT)
                 return
+            except TimeoutError:
+                pass
             except KafkaException as error:
                 if not error.args[0].retriable():
                     raise
+                attempt = _in_thread(call, *arguments, _WAIT)
             self._cluster.admin.poll(0)  # which logs what is wrong
             self._waiting()
         self._metrics.kafka_up.set(0)
