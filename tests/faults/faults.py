@@ -113,6 +113,9 @@ def cut_off(fleet: Fleet, proxy: Proxy) -> str:
     with proxy.cut(requests_pass=requests_pass, reset=reset):
         fleet.traps.release()
         time.sleep(seconds)
+    worker = fleet.workers[PROXIED_SLOT]
+    before = worker.metrics()["events_total:accepted"]
+    wait_until(lambda: worker.metrics()["events_total:accepted"] > before, "the worker's return", pause=0.3)
     return f"{'replies' if requests_pass else 'all traffic'} {'lost' if reset else 'delayed'} for {seconds} s"
 
 

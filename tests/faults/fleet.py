@@ -3,6 +3,7 @@
 import random
 import shutil
 import signal
+import time
 from pathlib import Path
 
 from sketchcf.settings import SketchSettings
@@ -41,7 +42,11 @@ class Fleet:
     def __enter__(self) -> "Fleet":
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure:
+            for worker in self.workers.values():
+                worker.process.send_signal(signal.SIGUSR1)  # writes to its log where it hangs
+            time.sleep(1)
         self.traffic.close()
         self.pipeline.__exit__()
 

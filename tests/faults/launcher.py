@@ -1,6 +1,8 @@
 """`sketchcf` with traps in it, and perhaps without one of its safeguards."""
 
+import faulthandler
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -112,6 +114,7 @@ def launch(command: list[str], log_path: str) -> None:
     with open(log_path, "ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
+    faulthandler.register(signal.SIGUSR1)
     install(Traps(Path(traps)))
     remove(without)
     os.environ["SKETCHCF_API"] = "false"  # nothing here asks it, and it is slow to import

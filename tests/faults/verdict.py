@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from sketchcf import Model, SketchSettings, archive
+from sketchcf.sketch.sketcher import Sketcher
 from stream.state.store import Store, sketches_prefix
 from tests.support.oracle import Event, feed
 from tests.support.pipeline import Pipeline
@@ -26,7 +27,7 @@ class Undisturbed:
                 model.update(*map(list, list(zip(*run, strict=True))[1:]))
             else:
                 feed(model, run)
-        self._neighbors = neighbors
+        self._neighbors, self._sketcher = neighbors, Sketcher(settings)
         # Far more than are published, so that any choice among ties can be looked up.
         records = msgspec.to_builtins(model.neighbor_records(model.users(), 200))
         self._ranked = {record["user"]: record["neighbors"] for record in records if record["neighbors"]}
@@ -47,8 +48,18 @@ class Undisturbed:
     def sketch_problems(self, sketches: dict[bytes, bytes], where: str) -> Iterator[str]:
         """A list can hide a lost event, and a sketch's bytes cannot."""
         keys = sketches.keys() | self._sketches.keys()
-        if wrong := sum(sketches.get(key) != self._sketches.get(key) for key in keys):
+        if wrong := sum(
+            self._content(sketches.get(it)) != self._content(self._sketches.get(it)) for it in keys
+        ):
             yield f"wrong sketches: {wrong} of {len(keys)} in {where}"
+
+    def _content(self, record: bytes | None) -> object:
+        if record is None or not self._sketcher.rules.windowed:
+            return record
+        # Not the filter: an item that is dropped and rated again is in it only if a batch ended between.
+        sketch = self._sketcher.decode([record])
+        entries = sketch.entries[: sketch.offsets[-1]]
+        return sketch.heads.tolist(), [entries[field].tobytes() for field in ("hash", "time", "rating")]
 
 
 def sketches_in_kafka(pipeline: Pipeline) -> dict[bytes, bytes]:
