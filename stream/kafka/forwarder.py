@@ -9,7 +9,7 @@ import numpy as np
 from confluent_kafka import Message
 
 from sketchcf.times import DAY
-from stream.batches import DecoderUnavailable
+from stream.batches import Decoder, DecoderUnavailable
 from stream.errors import StreamError
 from stream.formats import FormatSettings, make_decoder
 from stream.kafka.cluster import Offsets, Partition, Unreachable
@@ -40,7 +40,7 @@ class Forwarder:
     ) -> None:
         self._deployment, self._transactions, self._metrics = deployment, transactions, metrics
         cluster, names = deployment.cluster, deployment.names
-        self._decoder = make_decoder(formats)
+        self._decoder, self._backfill_decoder = make_decoder(formats), make_decoder(FormatSettings())
         self._decoding = hashlib.sha256(repr((formats, sorted(names.input))).encode()).hexdigest()[:16]
         self._breaker = Breaker() if stop_on_rejects else None
         self.member = Membership(cluster, names.intake_group, names.input, metrics)
@@ -131,20 +131,28 @@ class Forwarder:
         return True
 
     def _decode(self) -> None:
-        messages, now = self._undecoded, time.time_ns()
+        if backfill := self._deployment.names.backfill:
+            self._add([it for it in self._undecoded if it.topic() == backfill], self._backfill_decoder)
+            self._undecoded = [it for it in self._undecoded if it.topic() != backfill]
+        self._add(self._undecoded, self._decoder)
+        self._undecoded = []
+
+    def _add(self, messages: list[Message], decoder: Decoder) -> None:
+        if not messages:
+            return
+        now = time.time_ns()
         values = list(map(Message.value, messages))
-        keys = list(map(Message.key, messages)) if self._decoder.needs_keys else None
+        keys = list(map(Message.key, messages)) if decoder.needs_keys else None
         millis = np.array([stamp for _, stamp in map(Message.timestamp, messages)], np.int64)
         # A record without a time, or from a clock that is days ahead, counts as arriving now.
         received = np.where((millis < 0) | (millis > (now + DAY) // 10**6), now, millis * 10**6)
-        decoded = self._decoder.decode(values, keys, received)
+        decoded = decoder.decode(values, keys, received)
         rejected = []
         for rejection in decoded.rejections:
             message = messages[rejection.position]
             source = partition_of(message), offset_of(message), message.value()
             rejected.append(rejected_record(rejection.reason, rejection.message, *source))
         self._batch.add(decoded, len(messages), int(received.min()), rejected)
-        self._undecoded = []
 
     def _is_trusted(self) -> bool:
         return self._deployment.ledger.trusted.get(self._decoding, False)

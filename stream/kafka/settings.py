@@ -80,6 +80,9 @@ def _property(text: str, where: str) -> tuple[str, str]:
 @dataclass(frozen=True)
 class TopicSettings:
     input: Annotated[tuple[str, ...], "Topic of rating events. Repeatable."] = ("ratings",)
+    backfill: Annotated[
+        str | None, "One more input topic, read as `sketchcf produce` writes it, whatever the format options."
+    ] = field(default=None, kw_only=True)
     output: Annotated[str, "Topic for the lists of neighbors."] = "similarities"
     name: Annotated[str, "Prefix of the internal topics and the consumer groups."] = "sketchcf"
     partitions: Annotated[
@@ -89,6 +92,7 @@ class TopicSettings:
 
     def __post_init__(self) -> None:
         inputs = [name.strip() for names in self.input for name in names.split(",")]
+        inputs += [] if self.backfill is None else [self.backfill]
         object.__setattr__(self, "input", tuple(dict.fromkeys(inputs)))
         for option, name in (
             ("--output", self.output),

@@ -142,3 +142,14 @@ def test_a_flooding_user_and_an_item_that_everyone_rates_starve_no_one(pipeline)
     pipeline.settle()
     assert pipeline.lists()["5"][0]["user"] == "quiet"
     assert worker.metrics()["events_applied_total"] > 8000
+
+
+def test_history_comes_in_the_default_format_beside_a_mapped_topic(pipeline, tmp_path):
+    history, topic = tmp_path / "history.csv", f"{pipeline.name}-history"
+    history.write_text("userId,movieId,rating,timestamp\na,1,1,100\na,2,2,100\nb,1,1,100\nb,2,2,100\n")
+    assert run_cli("produce", history, "--brokers", pipeline.brokers, "--input", topic).returncode == 0
+    pipeline.send([{"who": "b", "item": 1, "rating": 5}])
+    pipeline.start("--user-field", "who", "--backfill", topic)
+    pipeline.settle()
+    assert pipeline.lists()["a"][0]["kendall"] == -1
+    assert pipeline.rejected() == []
