@@ -2,14 +2,13 @@
 
 import dataclasses
 
-import numpy as np
+import msgspec
 
-from sketchcf import events
 from sketchcf.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.times import ReadingClock
-from stream.batches import Decoded
+from stream.formats import FormatSettings, make_decoder
 from stream.settings import ListSettings
 from stream.steps.intake import IntakeBatch
 from stream.steps.match import Matcher
@@ -22,16 +21,20 @@ def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings
     population = Population(*tiny)
     matcher, records = Matcher(population, lists, 2), dict[bytes, bytes | None]()
     matcher.adopt([0, 1])
-    clock = ReadingClock()
+    decoder, clock = make_decoder(FormatSettings()), ReadingClock()
 
     def fetch(keys: list[bytes]) -> list[bytes | None]:
         return [records.get(key) for key in keys]
 
     queries = Queries(population, fetch)
-    for items in ["a", "b", "c"], ["b", "a", "a"], ["c", "c", "b"]:
-        checked, _ = events.check(["1", 2, 3], items, np.arange(3.0), [1, 1, 1], received=clock.advance(3))
+    # A round for each way of writing a time.
+    for items, moment in ("abc", 1), ("baa", 2.5), ("ccb", "1970-01-01T00:00:03Z"):
+        rows = [
+            msgspec.json.encode({"user": user, "item": item, "rating": user, "timestamp": moment})
+            for user, item in enumerate(items, 1)
+        ]
         batch = IntakeBatch(2)
-        batch.add(Decoded(checked, []), checked.size, 0, [])
+        batch.add(decoder.decode([*rows], None, clock.advance(len(rows))), len(rows), 0, [])
         for packed in batch.packed().values():
             for change in population.sketcher.apply(unpack(packed[0]).events, fetch):
                 records.update(change.records)
