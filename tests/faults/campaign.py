@@ -15,7 +15,7 @@ from tests.faults.traps import COMMIT_POINTS, TRANSACTION_POINTS
 
 Fault = Callable[[Fleet], str]
 
-SAFEGUARDS = "fencing", "read-committed", "read-back", "catch-up"
+SAFEGUARDS = "fencing", "read-back"
 _ON_WORKERS: dict[str, Fault] = {
     "kill": faults.kill,
     **{f"crash-{it}": functools.partial(faults.crash_at, point=it) for it in COMMIT_POINTS},

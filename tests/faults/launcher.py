@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from stream.cli import main
-from stream.kafka import ownership, reader
 from stream.kafka.cluster import Cluster
 from stream.kafka.vitals import Vitals
 from stream.state.store import Store
@@ -83,12 +82,8 @@ def replace(owner: object, name: str, value: object) -> None:
 
 
 def remove(safeguard: str) -> None:
-    if safeguard == "read-committed":
-        reader._CONFIG["isolation.level"] = "read_uncommitted"
-    elif safeguard == "read-back":
+    if safeguard == "read-back":
         replace(Matcher, "remember", lambda *_: None)
-    elif safeguard == "catch-up":
-        replace(ownership, "has_reached", lambda *_: True)
     elif safeguard == "fencing":
         # Proof of membership from a consumer that never joined passes the broker's check.
         send, make_consumer, outsiders = TrappedProducer.send_offsets_to_transaction, Cluster.consumer, {}

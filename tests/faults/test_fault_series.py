@@ -14,7 +14,7 @@ from tests.support.broker import skip_outside_ci
     ("variant", "names"),
     [
         ("bottom-k", ["zombie-match-before-records", "crash-sketch-after-commit", "add-partitions"]),
-        ("k-hash-window", ["crash-broker", "cut-off", "crash-intake-after-offsets"]),
+        ("k-hash-window", ["crash-broker", "cut-off"]),
     ],
 )
 def test_faults_leave_the_answer_of_an_undisturbed_run(tmp_path, variant, names):

@@ -101,7 +101,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m tests.faults.timings", description=__doc__)
     parser.add_argument("what", choices=["handover", "restore"])
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--users", type=int, default=200_000, help="to restore")
+    parser.add_argument("--users", type=int, default=100_000, help="to restore")
     parser.add_argument("--median-ratings", type=int, default=20, help="of each of them")
     options = parser.parse_args()
     with Broker(heap="1g") as broker, tempfile.TemporaryDirectory() as scratch:
