@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from stream.errors import StreamError
 from stream.kafka.cluster import Cluster, Offsets, Partition, refuse_if_denied, topic_partitions
@@ -38,10 +39,13 @@ class Reader:
         self._topics: set[str] = set()
 
     def start(self, offsets: Offsets) -> None:
+        for topic in {topic for topic, _ in offsets} - self._topics:
+            self._topics.add(topic)
+            with suppress(KafkaException):  # unasked, librdkafka looks a new topic up only once a second
+                self._consumer.list_topics(topic, 0.5)
         if offsets:
             self._consumer.incremental_assign(topic_partitions(offsets))
             self.positions.update(offsets)
-            self._topics.update(topic for topic, _ in offsets)
 
     def stop(self, partitions: Iterable[Partition]) -> None:
         if stopped := {it: self.positions.pop(it) for it in list(partitions) if it in self.positions}:

@@ -1,5 +1,6 @@
 """The lists as they were last published, packed small, and the test of whether one has changed."""
 
+import math
 from typing import Any, NamedTuple
 
 import msgspec
@@ -89,11 +90,15 @@ def parse_lists(values: list[bytes], population: Population, width: int) -> tupl
     estimates["user"] = NOBODY
     filled = np.arange(width) < lengths[:, None]
     estimates["user"][filled] = population.number(Names.of_list([it.user for it in flat]) or Names.blank(0))
-    estimates["jaccard"][filled] = [it.jaccard for it in flat]
-    estimates["kendall"][filled] = np.array([it.kendall for it in flat], float)
-    estimates["spearman"][filled] = np.array([it.spearman for it in flat], float)
-    estimates["shared"][filled] = [it.shared for it in flat]
-    estimates["exact"][filled] = [it.exact for it in flat]
+    columns = {
+        "jaccard": [it.jaccard for it in flat],
+        "kendall": [math.nan if it.kendall is None else it.kendall for it in flat],
+        "spearman": [math.nan if it.spearman is None else it.spearman for it in flat],
+        "shared": [it.shared for it in flat],
+        "exact": [it.exact for it in flat],
+    }
+    for name, column in columns.items():
+        estimates[name][filled] = np.fromiter(column, ESTIMATE[name], len(flat))
     return estimates, lengths
 
 
