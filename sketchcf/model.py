@@ -22,7 +22,7 @@ from sketchcf.times import NEVER, ReadingClock
 
 # A batch rewrites every sketch that it touches, so events wait until a query or until there
 # are this many, or 32 for each user if that is more.
-_WAITING_EVENTS = 1_000_000
+_WAITING_EVENTS = 4_000_000
 
 
 class Model(Queries):

@@ -28,7 +28,7 @@ from sketchcf.vocabulary import Vocabulary
 D = TypeVar("D", bound=Derived)
 
 # Ranking by correlation chooses among this many times the wanted number, taken by overlap.
-_POOL = 10
+POOL = 10
 # Unused names are forgotten once they outnumber both the used ones and this.
 _SPARE_NAMES = 20_000
 
@@ -137,7 +137,7 @@ class Population:
         """Each user's n best, as a row of estimates. Users who are `listed` win ties in overlap."""
         if rank_by != "jaccard":
             # The pool must not depend on what was listed, or a restart would choose anew.
-            pool = self.neighbors(users, _POOL * n, "jaccard")
+            pool = self.neighbors(users, POOL * n, "jaccard")
             scores = np.nan_to_num(shrunk(pool, rank_by), nan=-2.0)
             scores[pool["user"] == NOBODY] = -3.0
             return np.take_along_axis(pool, np.argsort(-scores, axis=1, kind="stable")[:, :n], axis=1)

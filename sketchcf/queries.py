@@ -15,7 +15,7 @@ from sketchcf.intervals import jaccard_interval, kendall_interval
 from sketchcf.listing import as_lists, as_records
 from sketchcf.lookalikes import find_lookalikes
 from sketchcf.names import MAX_ID_BYTES, Names
-from sketchcf.population import Population
+from sketchcf.population import POOL, Population
 from sketchcf.recommender.predict import predict_pairs
 from sketchcf.recommender.recommend import recommend_items
 from sketchcf.recommender.subjects import Subject
@@ -209,7 +209,7 @@ class Queries:
         require_range("n", n, 1, MAX_NEIGHBORS)
         require_choice("rank_by", rank_by, Ranking)
         names = names_of(users, "user")
-        batch = max(64, _BATCH * 20 // max(20, n if rank_by == "jaccard" else 10 * n))
+        batch = max(64, _BATCH * 20 // max(20, n if rank_by == "jaccard" else POOL * n))
         for first in range(0, names.size, batch):
             with self._reading() as population:
                 known = self._known(Names(names.offsets[first : first + batch + 1], names.data))

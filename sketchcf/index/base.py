@@ -15,7 +15,7 @@ from sketchcf.sketch.hashing import NO_ITEM, Items
 from sketchcf.threads import spread
 
 # Queries searched together. More share the cost of fetching the index from memory.
-_BATCH = 1024
+_BATCH = 4096
 
 
 class Found(NamedTuple):

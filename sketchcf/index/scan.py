@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.arrays import grown, offsets_of, signed
+from sketchcf.arrays import grown, offsets_of, prefetch, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.derived import Maintained
 from sketchcf.index import best, counters, lanes
@@ -17,12 +17,13 @@ from sketchcf.index.base import Index
 from sketchcf.index.best import Queries
 from sketchcf.index.counters import OVERFLOW, PLANES, ROWS_AT_ONCE
 from sketchcf.index.lanes import BITS, WORDS
-from sketchcf.index.tiles import TILE_WORDS, Tiles, assign_rows, clear_users, row_start, set_users
+from sketchcf.index.tiles import ROWS, TILE_WORDS, Tiles, assign_rows, clear_users, row_start, set_users
 from sketchcf.overlap import sampled_jaccard
 from sketchcf.profiles import Profiles, ProfileTable, items_of
 from sketchcf.sketch.hashing import NO_ITEM, Items
 
 _UNPLACED = -1
+_SPARSE_MEDIAN = 4
 # Bounds give way by this much, so that rounding never hides a candidate.
 _SLACK = 1 - 1e-9
 
@@ -40,6 +41,7 @@ class ScanIndex(Index, Maintained):
         tiles = math.ceil((len(members) + self._changes_left) / BITS)
         self._tiles = Tiles.with_room(tiles, assign_rows(table.profiles, members, items.size))
         self._tile_sizes = table.profiles.heads["size"][members[BITS::BITS]]
+        self._is_sparse = 2 * np.count_nonzero(heads["count"] <= _SPARSE_MEDIAN) > len(members)
         self._place(members)
 
     @property
@@ -73,8 +75,10 @@ class ScanIndex(Index, Maintained):
         rows = np.zeros(offsets[-1], np.uint16)  # padded with the empty row
         _look_up_rows(self._tiles, queries, offsets, rows)
         # Users of the query's own size score highest, so starting there raises the floor soonest.
+        # In sparse data most neighbors share a single item, and then the smallest score highest.
         homes = np.searchsorted(self._tile_sizes, heads["size"])
-        order = np.argsort(abs(np.arange(math.ceil(self._filled / BITS)) - homes[len(homes) // 2]))
+        first = 0 if self._is_sparse else homes[len(homes) // 2]
+        order = np.argsort(abs(np.arange(math.ceil(self._filled / BITS)) - first))
         planes = np.empty((PLANES + 2) * WORDS, np.int64)
         _scan(self._tiles, self._table.profiles, queries, offsets, rows, homes, order, planes)
 
@@ -131,6 +135,7 @@ def _score_survivors(
             bound = sampled_jaccard(count, head.size, head.theta, slot.size, slot.theta)
             if best.beats(bound, slot.priority, floor):
                 if not stamped:
+                    prefetch(profiles.heads, slot.user)
                     best.stamp(queries, query)
                     stamped = True
                 best.consider(queries, query, profiles, slot.user)
@@ -149,6 +154,10 @@ def _scan(
 ) -> None:
     # Tiles outside and queries inside, so that a tile stays in the cache.
     for step in range(-1, len(order)):
+        if step >= 0 and len(rows) > 2 * ROWS:
+            # Most of the tile will be read, and memory gives it far quicker in order than at random.
+            for at in range(order[step] * TILE_WORDS, (order[step] + 1) * TILE_WORDS, WORDS):
+                prefetch(tiles.bitmaps, at)
         for query in range(len(homes)):
             tile = homes[query] if step < 0 else order[step]
             if step >= 0 and tile == homes[query]:

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import time
 from contextlib import suppress
+from operator import itemgetter
 
 import numpy as np
 from confluent_kafka import Message
@@ -143,7 +144,7 @@ class Forwarder:
         now = time.time_ns()
         values = list(map(Message.value, messages))
         keys = list(map(Message.key, messages)) if decoder.needs_keys else None
-        millis = np.array([stamp for _, stamp in map(Message.timestamp, messages)], np.int64)
+        millis = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, len(messages))
         # A record without a time, or from a clock that is days ahead, counts as arriving now.
         received = np.where((millis < 0) | (millis > (now + DAY) // 10**6), now, millis * 10**6)
         decoded = decoder.decode(values, keys, received)

@@ -11,7 +11,8 @@ from stream.steps.agenda import OWN_CHANGE, UNCHECKED
 from stream.steps.match import Matcher, Round
 
 # A round is sized to take about this long, so that new events do not wait behind it.
-_ROUND_SECONDS = 0.1
+# While none come it may be longer, which is cheaper for each list.
+_ROUND_SECONDS, _QUIET_ROUND_SECONDS = 0.1, 0.6
 # The smallest is for distant brokers, where even an empty transaction takes that long.
 _SMALLEST_ROUND, _LARGEST_ROUND = 512, 8192
 # Under a backlog, lists would be out of date at once, so a round comes only this often.
@@ -24,7 +25,7 @@ _LATENCIES_SAMPLED = 256
 class Publisher:
     def __init__(self, output: str, matcher: Matcher, ownership: Ownership, metrics: Metrics) -> None:
         self._output, self._matcher, self._ownership, self._metrics = output, matcher, ownership, metrics
-        self._size = 2048
+        self._lists_a_second = 20_000.0
         self._last_round = time.monotonic()
         self._next_sweep = 0.0
 
@@ -35,16 +36,18 @@ class Publisher:
             self._last_round = started
         if self._matcher.is_settled or (backlog and started - self._last_round < _BACKLOG_SECONDS):
             return False
-        sweep = started >= self._next_sweep or started - last_change > _QUIET_SECONDS
-        done = self._matcher.search(self._size, UNCHECKED if sweep else OWN_CHANGE)
+        quiet = started - last_change > _QUIET_SECONDS
+        fitting = self._lists_a_second * (_QUIET_ROUND_SECONDS if quiet else _ROUND_SECONDS)
+        size = int(min(_LARGEST_ROUND, max(_SMALLEST_ROUND, fitting)))
+        sweep = quiet or started >= self._next_sweep
+        done = self._matcher.search(size, UNCHECKED if sweep else OWN_CHANGE)
         self._last_round = time.monotonic()
         if done is None:
             return False
         self._publish(done)
         spent = time.monotonic() - started
-        if len(done.searched) >= self._size // 2:
-            fitting = len(done.searched) * _ROUND_SECONDS / spent
-            self._size = int(min(_LARGEST_ROUND, max(_SMALLEST_ROUND, self._size / 2, fitting)))
+        if len(done.searched) >= size // 2:
+            self._lists_a_second = max(self._lists_a_second / 2, len(done.searched) / spent)
         if sweep:
             self._next_sweep = started + min(spent, 2 * _ROUND_SECONDS) / _SWEEP_SHARE
         return True

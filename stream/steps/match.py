@@ -12,7 +12,7 @@ from sketchcf.compiled import Array
 from sketchcf.estimates import ESTIMATE, NOBODY, shrunk
 from sketchcf.listing import DECIMALS, as_records
 from sketchcf.names import Names
-from sketchcf.population import Population
+from sketchcf.population import POOL, Population
 from stream.settings import ListSettings
 from stream.steps.agenda import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
 from stream.steps.challenge import Challenge
@@ -20,6 +20,7 @@ from stream.steps.partitioning import partitions_of
 from stream.steps.published import Published, parse_lists
 
 _ENCODER = msgspec.json.Encoder()
+_ESTIMATES_AT_ONCE = 400_000  # bounds a round's memory and its transaction
 # Working out which lists the changes concern visits every list, so it is rationed.
 _REVIEW_SHARE, _SECONDS_BETWEEN_REVIEWS = 0.1, 0.5
 
@@ -119,7 +120,8 @@ class Matcher:
         challenge = self._challenge if lowest == UNCHECKED else None
         if challenge:
             self._advance(challenge)
-        users = self._agenda.take(most, time.monotonic(), lowest)
+        width = self._settings.neighbors * (1 if self._settings.rank_by == "jaccard" else POOL)
+        users = self._agenda.take(min(most, _ESTIMATES_AT_ONCE // width), time.monotonic(), lowest)
         if not len(users) and not challenge:
             return None
         population, settings = self._population, self._settings
