@@ -90,7 +90,7 @@ def parse_lists(values: list[bytes], population: Population, width: int) -> tupl
     estimates["user"] = NOBODY
     filled = np.arange(width) < lengths[:, None]
     estimates["user"][filled] = population.number(Names.of_list([it.user for it in flat]) or Names.blank(0))
-    columns = {
+    columns: dict[str, list[Any]] = {
         "jaccard": [it.jaccard for it in flat],
         "kendall": [math.nan if it.kendall is None else it.kendall for it in flat],
         "spearman": [math.nan if it.spearman is None else it.spearman for it in flat],
