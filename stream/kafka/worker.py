@@ -27,7 +27,7 @@ from stream.steps.match import Matcher
 log = logging.getLogger(__name__)
 
 # The pause between turns without work grows from the first of these to the second.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.05
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.1
 _REPORT_SECONDS, _TRIM_SECONDS = 0.5, 10.0
 # A worker that has been behind on other workers' sketches for this long is not ready.
 _BEHIND_SECONDS = 30.0
