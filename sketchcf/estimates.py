@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.arrays import signed
+from sketchcf.arrays import prefetch, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.correlation import Paired, kendall, spearman
 from sketchcf.overlap import jaccard
-from sketchcf.profiles import Profiles, items_of, levels_of
+from sketchcf.profiles import Profiles, ask_for_items, items_of, levels_of
 
 NOBODY = -1
 # An undefined correlation is NaN here, and None or null wherever users see it.
@@ -25,6 +25,7 @@ ESTIMATE = np.dtype(
 )
 # A correlation over this many shared items counts half.
 HALF_TRUST = 25
+_FETCHED_AHEAD = 32
 
 
 def estimate(profiles: Profiles, rows: Array, others: Profiles, users: Array, items: int, k: int) -> Array:
@@ -71,6 +72,10 @@ def _estimate(
 ) -> None:
     for i in range(len(rows)):
         head = profiles.heads[rows[i]]
+        for result in estimates[i][:_FETCHED_AHEAD]:
+            if result.user != NOBODY:
+                ask_for_items(others, result.user)
+                prefetch(others.words, others.heads[result.user].start + others.heads[result.user].count)
         focus(profiles, rows[i], item_levels)
         for result in estimates[i]:
             if result.user == NOBODY:

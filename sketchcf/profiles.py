@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import first_at_least, grown, mix, move, signed
+from sketchcf.arrays import first_at_least, grown, mix, move, prefetch, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.sketch import minima
 from sketchcf.sketch.hashing import Family
@@ -55,6 +55,14 @@ class Profiles(NamedTuple):
 def items_of(profiles: Profiles, user: int) -> Array:
     head = profiles.heads[user]
     return profiles.words[head.start : head.start + head.count]
+
+
+@inlined
+def ask_for_items(profiles: Profiles, user: int) -> None:
+    """Start fetching a profile into the cache. The processor follows on from its first lines by itself."""
+    head = profiles.heads[user]
+    for word in range(0, min(signed(head.count), 96), 16):
+        prefetch(profiles.words, head.start + word)
 
 
 @inlined

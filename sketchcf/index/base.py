@@ -56,8 +56,9 @@ class Index(Derived):
             np.full(count, NO_ITEM) if required is None else required,
             np.empty((count, 0), np.int32) if listed is None else listed,
         )
-        # Users of like size search the same part of an index. The largest take longest, so they go first.
+        # Users of like size search the same part of an index. Large ones take longer, so deal them out.
         order = np.argsort(-profiles.heads["size"][rows])
+        order = np.concatenate([order[hand::threads] for hand in range(threads)])
 
         def search_some(some: slice) -> None:
             chosen = order[some]

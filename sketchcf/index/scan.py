@@ -12,11 +12,12 @@ import numpy as np
 from sketchcf.arrays import grown, offsets_of, prefetch, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.derived import Maintained
-from sketchcf.index import best, counters, lanes
+from sketchcf.index import best, counters, lanes, shortlist
 from sketchcf.index.base import Index
 from sketchcf.index.best import Queries
 from sketchcf.index.counters import OVERFLOW, PLANES, ROWS_AT_ONCE
 from sketchcf.index.lanes import BITS, WORDS
+from sketchcf.index.shortlist import Shortlist
 from sketchcf.index.tiles import ROWS, TILE_WORDS, Tiles, assign_rows, clear_users, row_start, set_users
 from sketchcf.overlap import sampled_jaccard
 from sketchcf.profiles import Profiles, ProfileTable, items_of
@@ -80,7 +81,9 @@ class ScanIndex(Index, Maintained):
         first = 0 if self._is_sparse else homes[len(homes) // 2]
         order = np.argsort(abs(np.arange(math.ceil(self._filled / BITS)) - first))
         planes = np.empty((PLANES + 2) * WORDS, np.int64)
-        _scan(self._tiles, self._table.profiles, queries, offsets, rows, homes, order, planes)
+        _scan(
+            self._tiles, self._table.profiles, queries, offsets, rows, homes, order, planes, Shortlist.empty()
+        )
 
 
 @kernel
@@ -119,10 +122,16 @@ def _highest_count(planes: Array, allowed: Any, wanted: int) -> int:
 
 
 @kernel
-def _score_survivors(
-    slots: Array, profiles: Profiles, queries: Queries, query: int, planes: Array, words: int
+def _sift_survivors(
+    slots: Array,
+    profiles: Profiles,
+    queries: Queries,
+    query: int,
+    planes: Array,
+    words: int,
+    waiting: Shortlist,
 ) -> None:
-    head, floor, stamped = queries.profiles.heads[queries.rows[query]], queries.best[query, 0], False
+    head, floor = queries.profiles.heads[queries.rows[query]], queries.best[query, 0]
     while words:
         word = lanes.lowest_bit(words)
         words &= words - 1
@@ -134,11 +143,7 @@ def _score_survivors(
             count = count if count < OVERFLOW else head.count
             bound = sampled_jaccard(count, head.size, head.theta, slot.size, slot.theta)
             if best.beats(bound, slot.priority, floor):
-                if not stamped:
-                    prefetch(profiles.heads, slot.user)
-                    best.stamp(queries, query)
-                    stamped = True
-                best.consider(queries, query, profiles, slot.user)
+                shortlist.add(waiting, queries, query, profiles, slot, bound)
 
 
 @kernel
@@ -151,6 +156,7 @@ def _scan(
     homes: Array,
     order: Array,
     planes: Array,
+    waiting: Shortlist,
 ) -> None:
     # Tiles outside and queries inside, so that a tile stays in the cache.
     for step in range(-1, len(order)):
@@ -180,8 +186,12 @@ def _scan(
                 words = lanes.filled_words(survivors)
                 if words:
                     lanes.store(planes, (PLANES + 1) * WORDS, survivors)
-                    _score_survivors(tiles.slots[tile * BITS :], profiles, queries, query, planes, words)
+                    _sift_survivors(
+                        tiles.slots[tile * BITS :], profiles, queries, query, planes, words, waiting
+                    )
                 if wanted <= needed:
                     break
+                shortlist.score_all(waiting, queries, profiles)
                 allowed = allowed ^ survivors
                 wanted = needed = _shared_needed(head, tiles.limits[tile], floor)
+        shortlist.score_all(waiting, queries, profiles)

@@ -22,11 +22,12 @@ class PlainDecoder:
         self._rules = Rules(settings)
         self._read_key = key_reader(settings)
         self._load: Callable[[bytes], Any] = load_json
-        self._quick: Callable[[bytes], Any] | None = msgspec.json.Decoder(self._shape.struct).decode
+        self._quick: Callable[[bytes], Any] = msgspec.json.Decoder(self._shape.struct).decode
         if settings.format in REGISTRY_FORMATS:
             from stream.formats.registry import Registry
 
-            self._load, self._quick = Registry(settings, settings.fields, settings.format).load, None
+            registry = Registry(settings, settings.fields, settings.format)
+            self._load, self._quick = registry.load, registry.quick_loader(self._shape.struct)
 
     def decode(self, values: list[bytes | None], keys: list[bytes | None] | None, received: Array) -> Decoded:
         parsed = parse_each(values, self._row, self._quick)

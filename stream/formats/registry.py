@@ -1,9 +1,12 @@
 """Avro, Protobuf and JSON Schema in the Schema Registry's wire format: a zero byte, a schema ID, the data."""
 
+import io
 import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
+
+import msgspec
 
 from stream.batches import DecoderUnavailable
 from stream.errors import StreamError
@@ -54,6 +57,18 @@ class Registry:
             cause = str(error)[:200] or type(error).__name__
             raise Refused(f"the record does not fit its schema, {_schema_id(value)}: {cause}") from None
 
+    def quick_loader(self, struct: Any) -> Callable[[bytes], Any]:
+        """From a record of a schema met before to a Struct. It raises ValueError where `load` is needed."""
+        readers, convert = self._readers, msgspec.convert
+
+        def load(value: bytes) -> Any:
+            try:
+                return convert(readers[value[:_HEADER_BYTES]](value), struct)
+            except Exception as error:
+                raise ValueError from error
+
+        return load
+
     def _reader(self, header: bytes) -> Callable[[bytes], Any]:
         if len(header) < _HEADER_BYTES or header[0] != 0:
             raise Refused("the record does not start with the Schema Registry's zero byte and schema ID")
@@ -67,13 +82,33 @@ class Registry:
             raise Refused(f"the record's schema, {number}, is {kind or 'unknown'}, not {self._only}")
         read: Callable[[bytes], Any]
         if kind == "avro":
-            read = AvroDeserializer(self._schemas)
+            read = _OneSchemaAvro(self._schemas, schema)
         elif kind == "protobuf":
             read = ProtobufReader(schema, self._schemas, self._fields).read
         else:
             read = JSONDeserializer("{}", conf=_JSON_OPTIONS, json_decode=load_json)
         self._readers[header] = read
         return read
+
+
+class _OneSchemaAvro(AvroDeserializer):
+    """Spares each record the lookups of its schema, which take as long as reading it."""
+
+    def __init__(self, schemas: Any, schema: Any) -> None:
+        super().__init__(schemas, conf={"schema.id.deserializer": _after_header})
+        self._only, self._parsed = schema, None
+
+    def _get_writer_schema(self, *_: Any, **__: Any) -> Any:
+        return self._only
+
+    def _get_parsed_schema(self, schema: Any) -> Any:
+        if self._parsed is None:
+            self._parsed = super()._get_parsed_schema(schema)
+        return self._parsed
+
+
+def _after_header(value: bytes, *_: Any) -> io.BytesIO:
+    return io.BytesIO(value[_HEADER_BYTES:])
 
 
 def _schema_id(value: bytes) -> int:

@@ -1,0 +1,50 @@
+"""Candidates that wait to be scored. Their profiles are fetched from memory together, not one by one."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from sketchcf.arrays import prefetch, signed
+from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.index import best
+from sketchcf.index.best import Queries
+from sketchcf.profiles import Profiles, ask_for_items
+
+_ENTRY = np.dtype([("bound", "f8"), ("priority", "u4"), ("user", "i4"), ("query", "i8")], align=True)
+_ROOM = 16
+
+
+class Shortlist(NamedTuple):
+    entries: Array
+    size: Array  # one number
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.empty(_ROOM, _ENTRY), np.zeros(1, np.int64))
+
+
+@kernel
+def score_all(waiting: Shortlist, queries: Queries, profiles: Profiles) -> None:
+    entries, stamped = waiting.entries[: waiting.size[0]], -1
+    for entry in entries:
+        ask_for_items(profiles, entry.user)
+    for entry in entries:
+        if best.beats(entry.bound, entry.priority, queries.best[entry.query, 0]):  # the floor may have risen
+            if entry.query != stamped:
+                best.stamp(queries, entry.query)
+                stamped = entry.query
+            best.consider(queries, entry.query, profiles, entry.user)
+    waiting.size[0] = 0
+
+
+@inlined
+def add(
+    waiting: Shortlist, queries: Queries, query: int, profiles: Profiles, slot: Any, bound: float
+) -> None:
+    """Add the user in a tile's slot, whose score is at most `bound`."""
+    entry = waiting.entries[waiting.size[0]]
+    entry.bound, entry.priority, entry.user, entry.query = bound, slot.priority, slot.user, query
+    prefetch(profiles.heads, signed(slot.user))
+    waiting.size[0] += 1
+    if waiting.size[0] == _ROOM:
+        score_all(waiting, queries, profiles)
