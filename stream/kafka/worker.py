@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 # The pause between turns without work grows from the first of these to the second.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.1
-_REPORT_SECONDS, _TRIM_SECONDS = 0.5, 10.0
+_REPORT_SECONDS, _TRIM_SECONDS = 0.5, 3.0
 # A worker that has been behind on other workers' sketches for this long is not ready.
 _BEHIND_SECONDS = 30.0
 
@@ -80,8 +80,8 @@ class Worker:
             worked = self._turn()
             self._report(worked)
             pause = _SHORTEST_PAUSE if worked else min(_LONGEST_PAUSE, 1.1 * pause)
+            self._trim()
             if not worked:
-                self._trim()
                 time.sleep(pause)
 
     def _trim(self) -> None:
