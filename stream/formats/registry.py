@@ -96,7 +96,8 @@ class _OneSchemaAvro(AvroDeserializer):
 
     def __init__(self, schemas: Any, schema: Any) -> None:
         super().__init__(schemas, conf={"schema.id.deserializer": _after_header})
-        self._only, self._parsed = schema, None
+        self._only = schema
+        self._parsed: Any = None
 
     def _get_writer_schema(self, *_: Any, **__: Any) -> Any:
         return self._only
