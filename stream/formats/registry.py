@@ -92,7 +92,7 @@ class Registry:
 
 
 class _OneSchemaAvro(AvroDeserializer):
-    """Spares each record the lookups of its schema, which take as long as reading it."""
+    """Spares each record the lookups of its schema, since the header has already chosen it."""
 
     def __init__(self, schemas: Any, schema: Any) -> None:
         super().__init__(schemas, conf={"schema.id.deserializer": _after_header})

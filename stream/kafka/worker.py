@@ -20,6 +20,7 @@ from stream.kafka.settings import WorkerSettings
 from stream.kafka.transactions import Transactions
 from stream.kafka.vitals import Vitals
 from stream.memory import return_free_memory
+from stream.metrics import TOPICS
 from stream.settings import ListSettings
 from stream.state.state import State
 from stream.steps.match import Matcher
@@ -47,9 +48,7 @@ class Worker:
         """Catch up with the sketches topic, and only then ask the group for work."""
         names, metrics = deployment.names, vitals.metrics
         self._state, self._vitals, self._metrics = state, vitals, metrics
-        metrics.topic_roles = {
-            getattr(names, role): role for role in ("events", "sketches", "rejected", "output")
-        }
+        metrics.topic_roles = {getattr(names, role): role for role in TOPICS}
         worker_id = f"{names.name}-{settings.worker_id or state.manifest.worker_id}"
         transactions = Transactions(
             deployment.cluster, worker_id, deployment.largest_message, metrics, vitals.waiting
