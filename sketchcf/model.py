@@ -10,12 +10,12 @@ import numpy as np
 
 from sketchcf import archive, columns, events
 from sketchcf.columns import Column
-from sketchcf.events import Events
 from sketchcf.population import Population
 from sketchcf.queries import Id, Queries, names_of
 from sketchcf.reasons import Reason
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.signatures import Collisions, Score, Signature, general_correlation
+from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.records import FormatError
 from sketchcf.sketch.sketcher import SLICE, Change
 from sketchcf.times import NEVER, ReadingClock
@@ -42,8 +42,7 @@ class Model(Queries):
         )
         self._clock = ReadingClock()
         self._horizon = NEVER
-        self._waiting: list[Events] = []
-        self._waiting_count = 0
+        self._waiting = Batch()
 
     def update(self, users: Column, items: Column, ratings: Column, timestamps: Column | None = None) -> None:
         """Rate items. For one user and item the newest timestamp wins, and on a tie the later row.
@@ -65,10 +64,9 @@ class Model(Queries):
         """Apply the events that are waiting. Every query does this first."""
         population = self._population
         with population.lock:
-            if self._waiting:
-                batch = Events.concat(self._waiting)
-                self._store(population.sketcher.apply(batch, self._fetch, self._horizon))
-                self._waiting, self._waiting_count = [], 0
+            if self._waiting.size:
+                self._store(population.sketcher.apply(self._waiting, self._fetch, self._horizon))
+                self._waiting = Batch()
                 population.tidy_items()
             if population.window:
                 self._horizon = max(self._horizon, population.window.horizon())
@@ -138,10 +136,8 @@ class Model(Queries):
             if checked.size < len(users):
                 row = int(np.flatnonzero(reasons)[0])
                 raise ValueError(f"row {row}: {Reason(int(reasons[row])).text}; no row was applied")
-            self._waiting.append(checked)
-            # A tiny batch takes as much memory as a few dozen events.
-            self._waiting_count += checked.size + 32
-            if self._waiting_count >= max(_WAITING_EVENTS, 32 * self._population.size):
+            self._waiting.add(checked)
+            if self._waiting.size >= max(_WAITING_EVENTS, 32 * self._population.size):
                 self.flush()
 
     def _restore(self, stored: dict[bytes, bytes | None]) -> None:

@@ -45,13 +45,11 @@ class Names(NamedTuple):
     @classmethod
     def of_list(cls, values: list[Any]) -> Self | None:
         """The names of plain strings and 64-bit integers, or None if the list holds anything else."""
-        if not set(map(type, values)) <= {str, int}:
-            return None
         # MessagePack is the quickest way from a list of Python objects to flat bytes.
         packed = bytearray()
         try:
-            _PACKER.encode_into(values, packed)
-        except (OverflowError, UnicodeEncodeError):
+            _PACKER.encode_into(msgspec.convert(values, list[str | int]), packed)
+        except (msgspec.ValidationError, TypeError, OverflowError, UnicodeEncodeError):
             return None
         names = cls(np.zeros(len(values) + 1, np.int64), np.empty(3 * len(packed), np.uint8))
         _unpack(np.frombuffer(packed, np.uint8), names)
@@ -115,7 +113,8 @@ def _gather(names: Names, rows: Array, taken: Names) -> None:
 
 
 @kernel
-def _spell(magnitude: Any, negative: bool, data: Array, at: int) -> int:
+def spell(magnitude: Any, negative: bool, data: Array, at: int) -> int:
+    """Write a whole number in decimal. Returns where it ends."""
     if negative:
         data[at] = ord("-")
         at += 1
@@ -132,7 +131,7 @@ def _spell(magnitude: Any, negative: bool, data: Array, at: int) -> int:
 @kernel
 def _spell_integers(values: Array, names: Names) -> None:
     for i in range(len(values)):
-        names.offsets[i + 1] = _spell(np.uint64(abs(values[i])), values[i] < 0, names.data, names.offsets[i])
+        names.offsets[i + 1] = spell(np.uint64(abs(values[i])), values[i] < 0, names.data, names.offsets[i])
 
 
 @inlined
@@ -157,14 +156,14 @@ def _unpack(packed: Array, names: Names) -> None:
             at += width + length
             to += length
         elif tag < 0x80 or tag >= 0xE0:
-            to = _spell(np.uint64(tag if tag < 0x80 else 256 - tag), tag >= 0xE0, names.data, to)
+            to = spell(np.uint64(tag if tag < 0x80 else 256 - tag), tag >= 0xE0, names.data, to)
         else:
             width = 1 << (tag & 3)
             value = _big_endian(packed, at, width)
             negative = tag >= 0xD0 and packed[at] >= 0x80
             if negative:
                 value = (~value & (~np.uint64(0) >> np.uint64(64 - 8 * width))) + np.uint64(1)
-            to = _spell(value, negative, names.data, to)
+            to = spell(value, negative, names.data, to)
             at += width
         names.offsets[i + 1] = to
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeAlias
 
-import msgspec
 import numpy as np
 
 from sketchcf.compiled import Array
 from sketchcf.estimates import NOBODY
-from sketchcf.listing import DECIMALS, as_records
+from sketchcf.listing import DECIMALS
 from sketchcf.names import Names
 from sketchcf.population import Population
 from stream.progress import with_progress
 from stream.settings import ListSettings
+from stream.steps.rendering import render
 
 # Users and their rows of estimates, a batch at a time.
 Batches: TypeAlias = Iterator[tuple[Array, Array]]
@@ -40,9 +40,8 @@ def export_lists(population: Population, lists: ListSettings, write: Writer, fil
 
 
 def _write_json_lines(batches: Batches, names: Names, file: IO[bytes]) -> None:
-    encoder = msgspec.json.Encoder()
     for users, estimates in batches:
-        file.write(encoder.encode_lines(as_records(users, estimates, names)))
+        file.write(b"\n".join([*render(users, estimates, names), b""]))
 
 
 def _write_parquet(batches: Batches, names: Names, file: IO[bytes]) -> None:

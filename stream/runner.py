@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
-from sketchcf.events import ERASE, Events
+from sketchcf.events import Events
 from sketchcf.results import NeighborList
+from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.sketcher import SLICE, Change
 from sketchcf.times import NEVER
 from stream.settings import ListSettings
@@ -19,8 +19,8 @@ from stream.steps.match import Matcher
 _PARTITION = 0
 _ROUND = 8192
 # A batch rewrites every sketch that it touches, so take this many events at once,
-# or 32 for each user if that is more.
-_BATCH = 1_000_000
+# or so many for each user if that is more.
+_BATCH, _FOR_A_USER = 4_000_000, 64
 
 
 class Publication(NamedTuple):
@@ -32,13 +32,13 @@ class FileRunner:
     def __init__(self, state: State, lists: ListSettings) -> None:
         self._state, self._population, self._lists = state, state.population, lists
         self._matcher: Matcher | None = None
-        self._waiting: list[Events] = []
+        self._waiting = Batch()
         self._horizon = NEVER
         self._has_erased = False
 
     def add(self, events: Events) -> None:
-        self._waiting.append(events)
-        if sum(part.size for part in self._waiting) >= max(_BATCH, 32 * self._population.size):
+        self._waiting.add(events)
+        if self._waiting.size >= max(_BATCH, _FOR_A_USER * self._population.size):
             self._apply()
 
     def finish(self) -> None:
@@ -79,9 +79,9 @@ class FileRunner:
         return matcher
 
     def _apply(self) -> None:
-        events, self._waiting = Events.concat(self._waiting), []
-        self._has_erased |= bool(np.any(events.ops == ERASE))
-        self._commit(self._population.sketcher.apply(events, self._state.fetcher(_PARTITION), self._horizon))
+        batch, self._waiting = self._waiting, Batch()
+        self._has_erased |= batch.has_erase
+        self._commit(self._population.sketcher.apply(batch, self._state.fetcher(_PARTITION), self._horizon))
         self._population.tidy_items()
 
     def _commit(self, changes: Iterable[Change]) -> None:

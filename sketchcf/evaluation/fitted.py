@@ -9,6 +9,7 @@ from sketchcf.events import Events
 from sketchcf.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.sketch.grouping import Batch
 from sketchcf.vocabulary import Vocabulary
 
 
@@ -24,7 +25,7 @@ class Fitted(Queries):
         self.population = Population(settings, SearchSettings())
         self._records: dict[bytes, bytes | None] = {}
         super().__init__(self.population, self._find)
-        for change in self.population.sketcher.apply(ratings, self._find):
+        for change in self.population.sketcher.apply(Batch(ratings), self._find):
             self._records.update(change.records)
             self.population.load(change)
 

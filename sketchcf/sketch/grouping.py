@@ -1,19 +1,24 @@
-"""Putting a batch of events in the order that is quickest to apply."""
+"""Gathering a batch of events, and putting it in the order that is quickest to apply."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import offsets_of
+from sketchcf.arrays import grown, offsets_of
 from sketchcf.compiled import Array, kernel
 from sketchcf.events import ERASE, RATE, Events
+from sketchcf.names import Names
 from sketchcf.sketch.hashing import NO_ITEM
+from sketchcf.vocabulary import Vocabulary
 
 # As in a sketch, an unrate has the rating NaN. An erase has NO_ITEM.
 STEP = np.dtype([("time", "i8"), ("user", "u4"), ("item", "u4"), ("rating", "f4")])
+_ERASING = 2**32 - 1  # in place of NO_ITEM, under a batch's own numbers
 _HASH_BITS = 10
 # With fewer events for each user, ordering them by hash costs more than it saves.
 _WORTH_ORDERING = 12
+# Events numbered at once: few enough for the processor's cache.
+_NUMBERED_AT_ONCE = 32_768
 
 
 class UserEvents(NamedTuple):
@@ -26,46 +31,86 @@ class UserEvents(NamedTuple):
     def none(cls, users: int) -> Self:
         return cls(np.zeros(users + 1, np.int64), np.zeros(0, STEP))
 
-    @classmethod
-    def of(cls, events: Events, users: Array, count: int, items: Array, hashes: Array) -> Self:
-        """Group events, given each one's user and item number. Those of one user and item stay in order."""
-        offsets, steps = offsets_of(np.bincount(users, minlength=count)), np.empty(events.size, STEP)
-        columns = users, items, events.ops, events.ratings, events.times
+
+class Batch:
+    """Events that wait to be applied together, packed small under numbers of the batch's own."""
+
+    def __init__(self, events: Events | None = None) -> None:
+        self.users, self.items = Vocabulary(), Vocabulary()
+        self.size = 0
+        self.has_erase = False
+        self._steps = np.zeros(0, STEP)
+        if events is not None:
+            self.add(events)
+
+    def add(self, events: Events) -> None:
+        self._steps = grown(self._steps, self.size + events.size)
+        for first in range(0, events.size, _NUMBERED_AT_ONCE):
+            rows, bounds = (
+                slice(first, first + _NUMBERED_AT_ONCE),
+                slice(first, first + _NUMBERED_AT_ONCE + 1),
+            )
+            users = self.users.add(Names(events.users.offsets[bounds], events.users.data))
+            items = self.items.add(Names(events.items.offsets[bounds], events.items.data))
+            numbers = events.ops[rows], events.ratings[rows], events.times[rows]
+            self.has_erase |= _fill(users, items, *numbers, self._steps[self.size :])
+            self.size += len(users)
+
+    def by_user(self, items: Array, hashes: Array) -> UserEvents:
+        """The events, under the numbers given for `self.items`. Those of one user and item stay in order."""
+        steps = self._steps[: self.size]
         # Events that come by ascending hash join a sketch at its end, and move no entries.
         # Only around an erase does the order among different items matter.
-        if events.size < _WORTH_ORDERING * count or ERASE in events.ops:
-            _scatter(*columns, users, offsets[:-1].copy(), steps)
-        else:
-            buckets, by_hash = (
-                (hashes[items] >> np.uint64(64 - _HASH_BITS)).view(np.int64),
-                np.empty_like(steps),
-            )
-            _scatter(*columns, buckets, offsets_of(np.bincount(buckets)), by_hash)
-            _scatter_by_user(by_hash, offsets[:-1].copy(), steps)
-        return cls(offsets, steps)
+        if self.size >= _WORTH_ORDERING * self.users.size and not self.has_erase:
+            buckets = (hashes[items] >> np.uint64(64 - _HASH_BITS)).astype(np.uint16)
+            counts = np.zeros(1 << _HASH_BITS, np.int64)
+            _count_by_hash(steps, buckets, counts)
+            unordered, steps = steps, np.empty_like(steps)
+            _scatter_by_hash(unordered, buckets, offsets_of(counts), steps)
+        counts = np.zeros(self.users.size, np.int64)
+        _count_by_user(steps, counts)
+        grouped = UserEvents(offsets_of(counts), np.empty_like(steps))
+        _scatter_by_user(steps, items, grouped.offsets.copy(), grouped.steps)
+        return grouped
 
 
 @kernel
-def _scatter(
-    users: Array,
-    items: Array,
-    ops: Array,
-    ratings: Array,
-    times: Array,
-    groups: Array,
-    next_place: Array,
-    steps: Array,
-) -> None:
+def _fill(users: Array, items: Array, ops: Array, ratings: Array, times: Array, steps: Array) -> bool:
+    """Returns whether there is an erase."""
+    erases = False
     for row in range(len(users)):
-        step = steps[next_place[groups[row]]]
-        next_place[groups[row]] += 1
+        step = steps[row]
         step.time, step.user = times[row], users[row]
-        step.item = NO_ITEM if ops[row] == ERASE else items[row]
+        step.item = _ERASING if ops[row] == ERASE else items[row]
         step.rating = ratings[row] if ops[row] == RATE else np.nan
+        erases |= ops[row] == ERASE
+    return erases
 
 
 @kernel
-def _scatter_by_user(source: Array, next_place: Array, steps: Array) -> None:
+def _count_by_hash(steps: Array, buckets: Array, counts: Array) -> None:
+    for row in range(len(steps)):
+        counts[buckets[steps[row].item]] += 1
+
+
+@kernel
+def _scatter_by_hash(source: Array, buckets: Array, next_place: Array, steps: Array) -> None:
     for row in range(len(source)):
-        steps[next_place[source[row].user]] = source[row]
+        bucket = buckets[source[row].item]
+        steps[next_place[bucket]] = source[row]
+        next_place[bucket] += 1
+
+
+@kernel
+def _count_by_user(steps: Array, counts: Array) -> None:
+    for row in range(len(steps)):
+        counts[steps[row].user] += 1
+
+
+@kernel
+def _scatter_by_user(source: Array, items: Array, next_place: Array, steps: Array) -> None:
+    for row in range(len(source)):
+        place = next_place[source[row].user]
         next_place[source[row].user] += 1
+        steps[place] = source[row]
+        steps[place].item = NO_ITEM if source[row].item == _ERASING else items[source[row].item]

@@ -7,17 +7,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from sketchcf.compiled import Array
-from sketchcf.events import Events
 from sketchcf.names import Names
 from sketchcf.profiles import Profiles
 from sketchcf.settings import SketchSettings
 from sketchcf.sketch import records
-from sketchcf.sketch.grouping import UserEvents
+from sketchcf.sketch.grouping import Batch, UserEvents
 from sketchcf.sketch.hashing import Items, keyed_digests
 from sketchcf.sketch.sketches import Rules, Sketches
 from sketchcf.sketch.update import updated
 from sketchcf.times import NEVER
-from sketchcf.vocabulary import Vocabulary
 
 Fetch: TypeAlias = Callable[[list[bytes]], Sequence[bytes | None]]
 
@@ -44,11 +42,10 @@ class Sketcher:
         # Records are keyed by a digest, so that an erased user's marker does not name them.
         self.keys_of = keyed_digests(settings, b"user", KEY_BYTES)
 
-    def apply(self, events: Events, fetch: Fetch, horizon: int = NEVER) -> Iterator[Change]:
+    def apply(self, batch: Batch, fetch: Fetch, horizon: int = NEVER) -> Iterator[Change]:
         """What the events do to the records that `fetch` finds. No user is in two changes."""
-        users = Vocabulary()
-        numbers, items = users.add(events.users), self._number(events.items)
-        offsets, steps = UserEvents.of(events, numbers, users.size, items, self.items.hashes)
+        users, items = batch.users, self._number(batch.items.names)
+        offsets, steps = batch.by_user(items, self.items.hashes)
         for first in range(0, users.size, SLICE):
             names = users.names.take(np.arange(first, min(first + SLICE, users.size)))
             own = UserEvents(offsets[first : first + names.size + 1], steps)

@@ -73,7 +73,7 @@ def kafka_stage(directory: Path, connection: ClusterSettings) -> Iterator[Stage]
         wait_until(lambda: metric("events_applied_total") >= expected and metric("settled"))
         ends, values = cluster.ends(outputs, stable=False), list[bytes | None]()
         while not has_reached(reader.positions, ends):
-            values += (message.value() for chunk in reader.chunks(wait=0.05) for message in chunk)
+            values += (message.value() for chunk in reader.chunks(until=ends) for message in chunk)
         return [_DECODER.decode(value) for value in values if value]
 
     def delete_topics() -> None:

@@ -3,6 +3,8 @@
 import hashlib
 import logging
 import time
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from operator import itemgetter
 
@@ -17,8 +19,8 @@ from stream.kafka.cluster import Offsets, Partition, Unreachable
 from stream.kafka.deployment import RESUME, Deployment
 from stream.kafka.ledger import Trust
 from stream.kafka.membership import Membership
-from stream.kafka.reader import CHUNK, OffsetGone, Reader, offset_of, partition_of
-from stream.kafka.transactions import Aborted, Transactions
+from stream.kafka.reader import CHUNK, OffsetGone, Reader, has_reached, offset_of, partition_of
+from stream.kafka.transactions import Aborted, Records, Transactions
 from stream.metrics import Metrics
 from stream.steps.breaker import Breaker, Verdict, fits
 from stream.steps.intake import IntakeBatch, rejected_record
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _BATCH_SECONDS = 1.0
 _BATCH_BYTES = 64 * 2**20
-_DECODER_PAUSE = 2.0
+_DECODER_PAUSE = _ASKING_SECONDS = 2.0
 
 
 class Forwarder:
@@ -49,7 +51,9 @@ class Forwarder:
         self._committed: Offsets = {}
         self._batch = IntakeBatch(deployment.partitions)
         self._undecoded: list[Message] = []
+        self._sent: Counter[int] = Counter()  # of the batch's records for each partition
         self._paused_until = 0.0
+        self.forwarded: Offsets = {}  # where the records end that the last step wrote
         self.has_backlog = False
 
     @property
@@ -67,25 +71,39 @@ class Forwarder:
     def step(self) -> bool:
         """Forward the input that is waiting. Returns whether there was any."""
         self._follow_assignment()
-        if time.monotonic() < self._paused_until or not self._read():
+        self.forwarded = {}
+        if time.monotonic() < self._paused_until:
+            return False
+        try:
+            return self._forward()
+        except Aborted:
+            self._rewind()
+            return True
+        finally:
+            self._sent.clear()
+            self._transactions.abandon()
+
+    def _forward(self) -> bool:
+        if not self._read():
             return False
         moved = {it: at for it, at in self.reader.positions.items() if at != self._committed[it]}
         if not moved or not self._may_commit():
             return self.has_backlog
-        names, batch = self._deployment.names, self._batch
-        records = {(names.events, number): some for number, some in batch.packed().items()}
-        if batch.rejected:
-            records[names.rejected, 0] = batch.rejected
-        try:
-            unkeyed = {partition: [(None, value) for value in some] for partition, some in records.items()}
-            self._transactions.commit(unkeyed, self.member, moved)
-        except Aborted:
-            self._rewind()
-            return True
+        batch = self._batch
+        batch.route()
+        rejected = {(self._deployment.names.rejected, 0): [(None, record) for record in batch.rejected]}
+        self.forwarded = self._transactions.commit({**self._unsent(), **rejected}, self.member, moved)
         self._committed |= moved
         self._batch = IntakeBatch(self._deployment.partitions)
         self._account_for(batch)
         return True
+
+    def _unsent(self) -> Records:
+        """The batch's packed events that are not yet in the transaction. They count as sent from now on."""
+        topic, sent = self._deployment.names.events, self._sent
+        unsent = {number: some[sent[number] :] for number, some in self._batch.packed.items()}
+        sent.update({number: len(some) for number, some in unsent.items()})
+        return {(topic, number): [(None, it) for it in some] for number, some in unsent.items() if some}
 
     def _follow_assignment(self) -> None:
         if taken := self.member.taken():
@@ -95,7 +113,7 @@ class Forwarder:
             self._committed = dict(self.reader.positions)
         if new := self.member.assigned - self._committed.keys():
             try:
-                starts = self.progress(list(new))
+                starts = self._progress(list(new))
             except Unreachable:
                 return
             self.reader.start(starts)
@@ -116,6 +134,9 @@ class Forwarder:
             for chunk in self.reader.chunks(slack=CHUNK):
                 self._undecoded = chunk
                 self._decode()
+                # A batch that may yet be held back is not sent ahead.
+                if fits(self._batch) and (unsent := self._unsent()):
+                    self._transactions.send(unsent)
                 if time.monotonic() > deadline or self._batch.nbytes > _BATCH_BYTES:
                     self.has_backlog = True
                     break
@@ -156,7 +177,7 @@ class Forwarder:
         self._batch.add(decoded, len(messages), int(received.min()), rejected)
 
     def _is_trusted(self) -> bool:
-        return self._deployment.ledger.trusted.get(self._decoding, False)
+        return self._deployment.ledger.is_trusted(self._decoding)
 
     def _may_commit(self) -> bool:
         if self._breaker is None:
@@ -187,10 +208,16 @@ class Forwarder:
         if self._breaker:
             self._breaker.committed(batch, time.monotonic())
         if fits(batch) and not self._is_trusted():
-            with suppress(Unreachable):  # the next batch tries again
-                self._deployment.ledger.append(Trust(self._decoding, True))
+            self._deployment.ledger.trust(self._decoding)
 
-    def progress(self, partitions: list[Partition]) -> Offsets:
+    def until_forwarded(self) -> Iterator[None]:
+        """Yields until all workers together have forwarded the input that exists now. Raises Unreachable."""
+        inputs = self._deployment.partitions_of(*self._deployment.names.input)
+        ends = self._deployment.cluster.ends(inputs, stable=True, timeout=_ASKING_SECONDS)
+        while not has_reached(self._progress(inputs), ends):
+            yield
+
+    def _progress(self, partitions: list[Partition]) -> Offsets:
         """How far all workers together have forwarded these partitions."""
         found = self.member.committed(partitions)
         return {it: self._deployment.input_start(it) if at is None else at for it, at in found.items()}

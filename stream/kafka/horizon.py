@@ -14,7 +14,6 @@ from stream.kafka.cluster import Unreachable
 from stream.kafka.deployment import Deployment
 from stream.kafka.forwarder import Forwarder
 from stream.kafka.ownership import Ownership
-from stream.kafka.reader import has_reached
 
 _SECONDS_BETWEEN_STEPS = 0.25
 _ASKING_SECONDS = 2.0
@@ -51,10 +50,8 @@ class HorizonKeeper:
     def _advance(self) -> Iterator[None]:
         """Yields until all input that exists now has been applied, then moves the horizon."""
         cluster, names, active = self._deployment.cluster, self._deployment.names, self._ownership.active
-        horizon, inputs = self._window.horizon(), self._deployment.partitions_of(*names.input)
-        ends = cluster.ends(inputs, stable=True, timeout=_ASKING_SECONDS)
-        while not has_reached(self._forwarder.progress(inputs), ends):
-            yield
+        horizon = self._window.horizon()
+        yield from self._forwarder.until_forwarded()
         ends = cluster.ends(
             [(names.events, number) for number in active], stable=False, timeout=_ASKING_SECONDS
         )

@@ -4,6 +4,9 @@ It has one partition, so everyone reads the same records in the same order.
 """
 
 import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 import msgspec
 from confluent_kafka import KafkaError, Message
@@ -49,12 +52,36 @@ class Ledger:
     def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
         self._cluster, self._topic, self._group = cluster, topic, group
         self._next = 0
+        self._writing: Future[None] | None = None
         self.founding: Founding | None = None
         self.inputs: dict[str, InputStart] = {}
-        self.trusted: dict[str, bool] = {}
+        self._trusted: dict[str, bool] = {}
         self.refresh()
 
+    def trust(self, decoding: str) -> None:
+        """Append a Trust from another thread, so that the events that earned it need not wait."""
+        self._wait_for_writer()
+
+        def write() -> None:
+            with suppress(Unreachable):  # the caller finds it still untrusted, and tries again
+                self._append([Trust(decoding, True)])
+
+        self._writing = ThreadPoolExecutor(1, "ledger").submit(write)
+
+    def is_trusted(self, decoding: str) -> bool:
+        self._wait_for_writer()
+        return self._trusted.get(decoding, False)
+
+    def _wait_for_writer(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
     def refresh(self) -> None:
+        self._wait_for_writer()
+        self._read_on()
+
+    def _read_on(self) -> None:
         partition = self._topic, 0
         end = patiently(lambda: self._cluster.ends([partition], stable=False))[partition]
         if self._next >= end:
@@ -68,7 +95,7 @@ class Ledger:
             while reader.positions[partition] < end:
                 if time.monotonic() > deadline:
                     raise Unreachable(f"Kafka did not send the records of {self._topic}")
-                for chunk in reader.chunks(wait=0.05, slack=end):
+                for chunk in reader.chunks(until={partition: end}):
                     for message in chunk:
                         self._take(message)
             self._next = reader.positions[partition]
@@ -77,8 +104,11 @@ class Ledger:
 
     def append(self, *records: Founding | InputStart | Trust) -> None:
         """Write records, then read on to learn whether they won."""
-        if not records:
-            return
+        self._wait_for_writer()
+        if records:
+            self._append(records)
+
+    def _append(self, records: Sequence[Founding | InputStart | Trust]) -> None:
         producer = self._cluster.producer({"acks": "all", "linger.ms": 0})
         errors: list[KafkaError | None] = []
         for record in records:
@@ -91,7 +121,7 @@ class Ledger:
             refuse_if_denied(error, f"write to {self._topic}")
         if unsent or any(errors):
             raise Unreachable(f"Kafka did not take a record for {self._topic}")
-        self.refresh()
+        self._read_on()
 
     def _take(self, message: Message) -> None:
         where = f"record {offset_of(message)} of {self._topic}"
@@ -105,6 +135,6 @@ class Ledger:
         if isinstance(record, Founding):
             self.founding = self.founding or record
         elif isinstance(record, Trust):
-            self.trusted[record.decoding] = record.trusted
+            self._trusted[record.decoding] = record.trusted
         elif record.replaces or record.topic not in self.inputs:
             self.inputs[record.topic] = record

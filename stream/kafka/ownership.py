@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from sketchcf.sketch.records import FormatError
 from stream.errors import StreamError
-from stream.kafka.cluster import Offsets, Unreachable
+from stream.kafka.cluster import Offsets, Partition, Unreachable
 from stream.kafka.deployment import START_ANEW, Deployment
 from stream.kafka.follower import Follower
+from stream.kafka.inbox import Inbox
 from stream.kafka.membership import Membership
 from stream.kafka.reader import Reader, has_reached
 from stream.kafka.transactions import InDoubt, Records, Transactions
@@ -47,19 +48,17 @@ class Ownership:
         cluster, group = deployment.cluster, self._names.owner_group
         self._member = Membership(cluster, group, [self._names.events], metrics)
         self._readback = Reader(cluster, group, "restart the worker")
-        self.events = Reader(cluster, group, _EVENTS_GONE)
+        self.inbox = Inbox(cluster, self._names.events, group, _EVENTS_GONE)
         self._claims: dict[int, _Claim] = {}
         # For each partition that may be written for: its committed offset in the events topic.
         self.active: dict[int, int] = {}
-        # What has been read from each of them and not yet applied: offsets and records.
-        self.unapplied: dict[int, list[tuple[int, bytes | None]]] = {}
 
     @property
     def is_complete(self) -> bool:
         return self._member.joined and len(self.active) == len(self._member.assigned)
 
     def close(self) -> None:
-        for client in self._member, self._readback, self.events:
+        for client in self._member, self._readback, self.inbox:
             client.close()
 
     def step(self) -> bool:
@@ -95,6 +94,10 @@ class Ownership:
             raise
         self.active.update(offsets)
         return ends
+
+    def progress(self, partitions: list[Partition]) -> Offsets:
+        """How far all workers together have applied these partitions of the events topic."""
+        return {it: at or 0 for it, at in self._member.committed(partitions).items()}
 
     def claim_again(self) -> None:
         """Start over from what Kafka says is committed."""
@@ -141,9 +144,8 @@ class Ownership:
         starts = {number: self._claims.pop(number).start for number in numbers}
         self._readback.stop((self._names.output, number) for number in numbers)
         self._follower.pause(numbers)
-        self.events.start({(self._names.events, number): start for number, start in starts.items()})
+        self.inbox.start(starts)
         self.active.update(starts)
-        self.unapplied.update((number, []) for number in numbers)
         self._matcher.adopt(numbers, just_published=True)
         log.info("writing for partitions", extra={"partitions": sorted(self.active)})
 
@@ -151,9 +153,9 @@ class Ownership:
         if not numbers:
             return
         self._readback.stop((self._names.output, number) for number in numbers)
-        self.events.stop((self._names.events, number) for number in numbers)
+        self.inbox.stop(numbers)
         self._follower.resume(numbers)
         self._matcher.release(numbers)
         for number in numbers:
-            for held in self._claims, self.active, self.unapplied:
+            for held in self._claims, self.active:
                 held.pop(number, None)

@@ -15,8 +15,8 @@ from stream.steps.match import Matcher, Round
 _ROUND_SECONDS, _QUIET_ROUND_SECONDS = 0.1, 0.6
 # The smallest is for distant brokers, where even an empty transaction takes that long.
 _SMALLEST_ROUND, _LARGEST_ROUND = 512, 8192
-# Under a backlog, lists would be out of date at once, so a round comes only this often.
-_BACKLOG_SECONDS = 5.0
+# Under a backlog, lists would be out of date at once, so rounds are this far apart and get this share.
+_BACKLOG_SECONDS, _BACKLOG_SHARE = 5.0, 0.05
 # While events flow, other users' lists get this share of the time. After this long without, all of it.
 _SWEEP_SHARE, _QUIET_SECONDS = 0.4, 1.0
 _LATENCIES_SAMPLED = 256
@@ -26,22 +26,28 @@ class Publisher:
     def __init__(self, output: str, matcher: Matcher, ownership: Ownership, metrics: Metrics) -> None:
         self._output, self._matcher, self._ownership, self._metrics = output, matcher, ownership, metrics
         self._lists_a_second = 20_000.0
-        self._last_round = time.monotonic()
+        self._next_in_backlog: float | None = None
         self._next_sweep = 0.0
 
     def step(self, backlog: bool, last_change: float) -> bool:
         """Search and publish one round. Returns whether there was one."""
         started = time.monotonic()
-        if not backlog:
-            self._last_round = started
-        if self._matcher.is_settled or (backlog and started - self._last_round < _BACKLOG_SECONDS):
+        if settled := self._matcher.is_settled:
+            self._next_in_backlog = None
+        elif backlog:
+            self._next_in_backlog = self._next_in_backlog or started + _BACKLOG_SECONDS
+        if settled or (backlog and started < (self._next_in_backlog or 0)):
             return False
         quiet = started - last_change > _QUIET_SECONDS
-        fitting = self._lists_a_second * (_QUIET_ROUND_SECONDS if quiet else _ROUND_SECONDS)
+        short, long = self._lists_a_second * _ROUND_SECONDS, self._lists_a_second * _QUIET_ROUND_SECONDS
+        # A new event's list would take its turn behind those of the users who have changed anyway.
+        fitting = long if quiet else short if backlog else max(short, min(long, self._matcher.changed_users))
         size = int(min(_LARGEST_ROUND, max(_SMALLEST_ROUND, fitting)))
         sweep = quiet or started >= self._next_sweep
         done = self._matcher.search(size, UNCHECKED if sweep else OWN_CHANGE)
-        self._last_round = time.monotonic()
+        # A round may have to build the index anew, which takes long among many users.
+        pause = max(_BACKLOG_SECONDS, (time.monotonic() - started) / _BACKLOG_SHARE)
+        self._next_in_backlog = started + pause if backlog else None
         if done is None:
             return False
         self._publish(done)

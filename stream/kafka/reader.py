@@ -17,7 +17,6 @@ _CONFIG = {
     "auto.offset.reset": "error",
     "fetch.queue.backoff.ms": 5,  # at the default, a full queue stalls reading for a second
     "fetch.error.backoff.ms": 100,
-    "fetch.wait.max.ms": 200,
     "queued.max.messages.kbytes": 16_384,
     "topic.metadata.refresh.interval.ms": 10_000,
 }
@@ -30,13 +29,14 @@ class OffsetGone(StreamError):
 
 
 class Reader:
-    def __init__(self, cluster: Cluster, group: str, remedy: str) -> None:
+    def __init__(self, cluster: Cluster, group: str, remedy: str, fetch_wait_ms: int = 200) -> None:
         """`group` is never joined. `remedy` says what to do when an offset is gone."""
         self._cluster = cluster
-        self._consumer = cluster.consumer({"group.id": group, **_CONFIG})
+        self._consumer = cluster.consumer({"group.id": group, "fetch.wait.max.ms": fetch_wait_ms, **_CONFIG})
         self._remedy = remedy
         self.positions: Offsets = {}  # the next offset of each partition being read
         self._topics: set[str] = set()
+        self._peeked: list[Message] = []
 
     def start(self, offsets: Offsets) -> None:
         for topic in {topic for topic, _ in offsets} - self._topics:
@@ -50,32 +50,49 @@ class Reader:
     def stop(self, partitions: Iterable[Partition]) -> None:
         if stopped := {it: self.positions.pop(it) for it in list(partitions) if it in self.positions}:
             self._consumer.incremental_unassign(topic_partitions(stopped))
+            self._peeked = [it for it in self._peeked if partition_of(it) not in stopped]
 
     def close(self) -> None:
         self._consumer.close()
 
     def lag(self) -> int:
         """Offsets between the positions and the ends last heard of."""
-        return sum(max(0, self._end(partition) - at) for partition, at in self.positions.items())
+        return sum(max(0, self.end(partition) - at) for partition, at in self.positions.items())
 
     def is_at_end(self) -> bool:
-        return all(0 <= self._end(partition) <= at for partition, at in self.positions.items())
+        return all(0 <= self.end(partition) <= at for partition, at in self.positions.items())
 
-    def _end(self, partition: Partition) -> int:
+    def end(self, partition: Partition) -> int:
         return self._consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
 
-    def chunks(self, wait: float = 0, slack: int = 0, size: int = CHUNK) -> Iterator[list[Message]]:
-        """The records that are waiting. It waits for the first, and for more while lag is over `slack`."""
-        messages = self._take(size, 0) or (self._take(1, wait) if wait else [])
-        heard = time.monotonic()
-        while messages or (self.lag() > slack and time.monotonic() - heard < 0.05):
+    def wait(self, seconds: float) -> None:
+        """Pause, but only until a record comes. If one is waiting already, its reader is in no hurry."""
+        if self._peeked:
+            time.sleep(seconds)
+        else:
+            self._peeked = self._consumer.consume(1, seconds)
+
+    def chunks(
+        self, slack: int = 0, size: int = CHUNK, until: Offsets | None = None, patience: float = 0.05
+    ) -> Iterator[list[Message]]:
+        """The records that are waiting.
+
+        While the lag is over `slack`, or a position is short of `until`, wait `patience` seconds for more.
+        """
+        messages, heard = self._take(size, 0), time.monotonic()
+        while messages or (self._is_behind(slack, until or {}) and time.monotonic() - heard < patience):
             if messages:
                 yield messages
                 heard = time.monotonic()
             messages = self._take(size, 0 if messages else 0.002)
 
+    def _is_behind(self, slack: int, until: Offsets) -> bool:
+        return self.lag() > slack or not has_reached(self.positions, until)
+
     def _take(self, count: int, wait: float) -> list[Message]:
         messages = self._consumer.consume(count, wait)
+        if self._peeked:
+            messages, self._peeked = self._peeked + messages, []
         if any(map(Message.error, messages)):
             records = [message for message in messages if not message.error()]
             self._advance(records)
@@ -87,7 +104,9 @@ class Reader:
         return messages
 
     def _advance(self, records: list[Message]) -> None:
-        numbers = map(Message.partition, records)
+        numbers = list(map(Message.partition, records))
+        if len(self._topics) == 1 and numbers and numbers.count(numbers[0]) == len(numbers):
+            records, numbers = records[-1:], numbers[-1:]  # as is usual, since they come in runs
         keys = numbers if len(self._topics) == 1 else zip(map(Message.topic, records), numbers, strict=True)
         for last in dict(zip(keys, records, strict=True)).values():
             self.positions[partition_of(last)] = offset_of(last) + 1

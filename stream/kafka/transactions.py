@@ -3,9 +3,10 @@
 import logging
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -74,33 +75,62 @@ class Transactions:
         # By then the broker has given up on the transaction too.
         self._patience = 1.5 * int(str((self._config | cluster.given)["transaction.timeout.ms"])) / 1000
         self._fenced_at: deque[float] = deque(maxlen=_FENCINGS)
+        self._is_open = False
+        self._began = self.seconds = 0.0  # when the last transaction began, and how long it took
+        self._ends: Offsets = {}
+        self._written: Counter[str] = Counter()
         # At once, because this also ends a transaction that the worker left open when it crashed.
         self._producer = self._new_producer()
 
+    def send(self, records: Records) -> None:
+        """Send records ahead of their `commit`, while the caller works on. Raises Aborted.
+
+        The caller must `commit` or `abandon` within a second or two, since readers wait behind them.
+        """
+        with self._failing_as(Aborted):
+            if not self._is_open:
+                self._began, self._ends, self._written = time.monotonic(), {}, Counter()
+                self._producer.begin_transaction()
+                self._is_open = True
+            for partition, some in records.items():
+                self._produce(partition, some, self._ends)
+                self._written[partition[0]] += sum(len(value) for _, value in some if value)
+
     def commit(self, records: Records, member: Membership, offsets: Offsets) -> Offsets:
-        """Returns the offset after the last record in each partition written.
+        """Commit these records and those sent ahead. Returns the offset after the last one in each partition.
 
         `offsets` must name every partition that the records are written for, moved or not:
         sending them is the only thing that fences a worker that has lost its place in the group.
         """
         proof = member.fence(offsets)
         if proof is None or not offsets:
+            self.abandon()
             raise Aborted
-        producer, failure = self._producer, Aborted
-        ends: Offsets = {}
+        self.send(records)
+        self._is_open = False
+        with self._failing_as(Aborted):
+            self._repeat(self._producer.send_offsets_to_transaction, topic_partitions(offsets), proof)
+        with self._failing_as(InDoubt):
+            self._repeat(self._producer.commit_transaction)
+        self.seconds = time.monotonic() - self._began
+        for topic, size in self._written.items():
+            self._metrics.count_written(topic, size)
+        return self._ends
+
+    def abandon(self) -> None:
+        """Take back the records that were sent ahead and not committed, if any."""
+        if self._is_open:
+            self._is_open = False
+            self._abort()
+
+    @contextmanager
+    def _failing_as(self, failure: type[Aborted]) -> Iterator[None]:
         try:
-            producer.begin_transaction()
-            for partition, some in records.items():
-                self._produce(partition, some, ends)
-            self._repeat(producer.send_offsets_to_transaction, topic_partitions(offsets), proof)
-            failure = InDoubt
-            self._repeat(producer.commit_transaction)
+            yield
         except KafkaException as error:
+            self._is_open, self.seconds = False, time.monotonic() - self._began
             self._recover(error.args[0])
             raise failure from None
-        for (topic, _), some in records.items():
-            self._metrics.count_written(topic, sum(len(value) for _, value in some if value))
-        return ends
 
     def _produce(
         self, partition: Partition, records: Collection[tuple[bytes | None, bytes | None]], ends: Offsets
@@ -146,12 +176,18 @@ class Transactions:
             )
         self._metrics.aborts.inc()
         log.warning("a transaction failed; its work will be repeated", extra={"cause": error.str()})
-        if not error.fatal():
-            try:
-                self._repeat(self._producer.abort_transaction)
-                return
-            except KafkaException as second:
-                error = second.args[0]
+        if error.fatal():
+            self._replace_producer(error)
+        else:
+            self._abort()
+
+    def _abort(self) -> None:
+        try:
+            self._repeat(self._producer.abort_transaction)
+        except KafkaException as failure:
+            self._replace_producer(failure.args[0])
+
+    def _replace_producer(self, error: KafkaError) -> None:
         if error.code() == KafkaError._FENCED:
             self._fenced_at.append(time.monotonic())
             if len(self._fenced_at) == _FENCINGS and self._fenced_at[-1] - self._fenced_at[0] < _FENCING_SPAN:

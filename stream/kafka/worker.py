@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from stream.formats import FormatSettings
 from stream.kafka.applier import Applier
+from stream.kafka.backlog import Backlog
 from stream.kafka.chores import Chores
 from stream.kafka.cluster import patiently
 from stream.kafka.deployment import Deployment
@@ -62,14 +63,16 @@ class Worker:
         closing.callback(self._ownership.close)
         self._forwarder = Forwarder(deployment, formats, settings.stop_on_rejects, transactions, metrics)
         closing.callback(self._forwarder.close)
-        self._applier = Applier(names, state, self._ownership, self._follower, metrics)
+        self._applier = Applier(names, state, self._ownership, self._follower, transactions, metrics)
+        self._backlog = Backlog(deployment, self._forwarder, self._ownership, self._follower)
         self._publisher = Publisher(names.output, self._matcher, self._ownership, metrics)
         window = state.population.window
         steps = self._forwarder, self._ownership, self._applier
         self._horizon = window and HorizonKeeper(window, deployment, *steps)
         self._chores = Chores(deployment, state.store, self._ownership, self._follower, bool(window), metrics)
         closing.callback(self._chores.close)
-        self._last_change = self._next_report = self._trimmed_at = 0.0
+        self._last_change = self._next_report = 0.0
+        self._trim_at: float | None = None
         self._was_settled = False
         self._current_at: float | None = None  # when this worker last had everyone's sketches
 
@@ -79,17 +82,19 @@ class Worker:
             worked = self._turn()
             self._report(worked)
             pause = _SHORTEST_PAUSE if worked else min(_LONGEST_PAUSE, 1.1 * pause)
+            if worked:
+                self._trim_at = self._trim_at or time.monotonic() + _TRIM_SECONDS
             self._trim()
             if not worked:
-                time.sleep(pause)
+                self._forwarder.reader.wait(pause)
 
     def _trim(self) -> None:
         now = time.monotonic()
-        if self._last_change > self._trimmed_at and (
-            self._was_settled or now > self._trimmed_at + _TRIM_SECONDS
-        ):
+        if self._trim_at and (self._was_settled or now > self._trim_at):
+            if self._was_settled:
+                self._state.store.release_write_buffer()
             return_free_memory()
-            self._trimmed_at = now
+            self._trim_at = None if self._was_settled else now + _TRIM_SECONDS
 
     def _turn(self) -> bool:
         timing = self._metrics.timing
@@ -99,14 +104,16 @@ class Worker:
         with timing("intake"):
             worked |= self._forwarder.step()
         with timing("sketch"):
-            changed |= self._applier.step(more_is_coming=self._forwarder.has_backlog)
+            self._ownership.inbox.expect(self._forwarder.forwarded)
+            self._backlog.step(self._forwarder.has_backlog, self._applier.is_flooded)
+            changed |= self._applier.step(self._forwarder.has_backlog or self._backlog.is_at_intake)
             if self._horizon:
                 self._horizon.step()
             if changed:
                 self._last_change = time.monotonic()
                 self._state.population.tidy_items()
         with timing("match"):
-            backlog = self._applier.has_backlog or self._follower.has_backlog
+            backlog = self._applier.has_backlog or self._follower.has_backlog or self._backlog.is_passing
             worked |= self._publisher.step(backlog, self._last_change)
         self._chores.step()
         return worked or changed
@@ -146,7 +153,7 @@ class Worker:
         metrics.lists_waiting.set(waiting)
         metrics.oldest_waiting.set(oldest)
         metrics.lag.labels("input").set(self._forwarder.lag())
-        metrics.lag.labels("events").set(self._applier.lag())
+        metrics.lag.labels("events").set(self._ownership.inbox.lag())
         metrics.lag.labels("sketches").set(self._follower.reader.lag())
         metrics.users.set(population.size)
         metrics.partitions.set(len(self._ownership.active))

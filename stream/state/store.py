@@ -14,6 +14,7 @@ LISTS = b"l"
 _SKETCHES, _POSITION = b"s", b"p"
 _PARTITION, _NUMBER = struct.Struct(">H"), struct.Struct(">q")
 _SYNCED, _WRITES = b"t", b"w"
+_IDLE_BUFFER_BYTES = 4 * 2**20
 
 
 class StoreError(StreamError):
@@ -143,6 +144,12 @@ class Store:
     def sync(self) -> None:
         with self._errors():
             self._db.flush_wal(True)
+
+    def release_write_buffer(self) -> None:
+        """Write the buffer out if it is large. Otherwise it keeps its memory until more writes fill it."""
+        if (self._db.property_int_value("rocksdb.cur-size-all-mem-tables") or 0) > _IDLE_BUFFER_BYTES:
+            with self._errors():
+                self._db.flush()
 
     def purge(self) -> None:
         """Rewrite the files, so that no overwritten record stays on disk. Other threads go on meanwhile."""

@@ -30,6 +30,9 @@ class Agenda:
     def __len__(self) -> int:
         return int(np.count_nonzero(self._urgency))
 
+    def count(self, urgency: int) -> int:
+        return int(np.count_nonzero(self._urgency == urgency))
+
     def waiting(self) -> Array:
         return np.flatnonzero(self._urgency)
 

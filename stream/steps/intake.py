@@ -54,7 +54,7 @@ class IntakeBatch:
         self._unrouted: list[Events] = []
         self._unrouted_count = 0
         self._arrived = LATEST
-        self._packed: dict[int, list[bytes]] = defaultdict(list)
+        self.packed: dict[int, list[bytes]] = defaultdict(list)  # records for each partition, in order
         self.rejected: list[bytes] = []
         self.reasons: Counter[Reason] = Counter()
         self.last_cause = ""
@@ -78,19 +78,15 @@ class IntakeBatch:
         self._unrouted.append(events)
         self._unrouted_count += events.size
         if self._unrouted_count >= _ROUTED_AT_ONCE:
-            self._route()
+            self.route()
 
-    def packed(self) -> dict[int, list[bytes]]:
-        """The events as records for each partition, in order."""
-        self._route()
-        return self._packed
-
-    def _route(self) -> None:
+    def route(self) -> None:
+        """Bring `packed` up to date."""
         events = Events.concat(self._unrouted)
         order, offsets = group_by(partitions_of(events.users, self._partitions), self._partitions)
         events = events.take(order)
         for partition in np.flatnonzero(np.diff(offsets)).tolist():
             for record in pack(events, int(offsets[partition]), int(offsets[partition + 1]), self._arrived):
-                self._packed[partition].append(record)
+                self.packed[partition].append(record)
                 self.nbytes += len(record)
         self._unrouted, self._unrouted_count, self._arrived = [], 0, LATEST

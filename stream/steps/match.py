@@ -4,13 +4,12 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 
 from sketchcf.arrays import grown
 from sketchcf.compiled import Array
 from sketchcf.estimates import ESTIMATE, NOBODY, shrunk
-from sketchcf.listing import DECIMALS, as_records
+from sketchcf.listing import DECIMALS
 from sketchcf.names import Names
 from sketchcf.population import POOL, Population
 from stream.settings import ListSettings
@@ -18,8 +17,8 @@ from stream.steps.agenda import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
 from stream.steps.challenge import Challenge
 from stream.steps.partitioning import partitions_of
 from stream.steps.published import Published, parse_lists
+from stream.steps.rendering import render
 
-_ENCODER = msgspec.json.Encoder()
 _ESTIMATES_AT_ONCE = 400_000  # bounds a round's memory and its transaction
 # Working out which lists the changes concern visits every list, so it is rationed.
 _REVIEW_SHARE, _SECONDS_BETWEEN_REVIEWS = 0.1, 0.5
@@ -42,7 +41,7 @@ class Matcher:
 
     def __init__(self, population: Population, settings: ListSettings, partitions: int) -> None:
         self._population, self._settings = population, settings
-        self._published, self._agenda = Published(settings.neighbors), Agenda()
+        self._published, self._agenda = Published(settings.neighbors, settings.min_change), Agenda()
         self._adopted = np.zeros(partitions, bool)
         self._known = 0  # users for whom the arrays are filled in
         self._partition = np.zeros(0, np.uint16)
@@ -61,6 +60,11 @@ class Matcher:
     @property
     def is_settled(self) -> bool:
         return self._changed_since is None and self._challenge is None and not len(self._agenda)
+
+    @property
+    def changed_users(self) -> int:
+        """How many lists wait because their own user has changed."""
+        return self._agenda.count(OWN_CHANGE)
 
     def waiting(self) -> tuple[int, float]:
         """How many lists may be out of date, and for how many seconds the oldest has been."""
@@ -133,11 +137,12 @@ class Matcher:
             users[present], settings.neighbors, settings.rank_by, listed
         )
         self._floor[users] = estimates["jaccard"][:, -1]
-        differs = self._published.differ(users, estimates, settings.min_change) | self._misshapen[users]
+        differs = self._published.differ(users, estimates) | self._misshapen[users]
         changed, estimates = users[differs], estimates[differs]
-        records = as_records(changed, estimates, population.users.names)
-        keys = [record.user.encode() for record in records]
-        values = [_ENCODER.encode(record) if record.neighbors else None for record in records]
+        keys, values = population.users.names.take(changed).to_bytes(), list[bytes | None]()
+        values += render(changed, estimates, population.users.names)
+        for row in np.flatnonzero(estimates["user"][:, 0] == NOBODY).tolist():
+            values[row] = None
         return Round(users, changed, estimates, self._partition[changed].tolist(), keys, values)
 
     def commit(self, done: Round) -> Array:

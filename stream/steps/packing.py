@@ -15,7 +15,7 @@ VERSION = 1
 _HEADER = struct.Struct("<BIq")
 _COLUMNS = "<i8", "<f4", "u1", "<u2", "<u2"  # times, ratings, ops, and the lengths of users and items
 _ROW_BYTES = 17
-_MOST_BYTES = 400_000
+MOST_BYTES = 400_000
 _WHAT = "a record of packed events"
 
 
@@ -28,9 +28,9 @@ def pack(events: Events, first: int, last: int, arrived: int) -> Iterator[bytes]
     """Records, each well under Kafka's usual size limit, that hold the rows from `first` up to `last`."""
     users, items = events.users, events.items
     while first < last:
-        rows = slice(first, min(last, first + _MOST_BYTES // _ROW_BYTES) + 1)
+        rows = slice(first, min(last, first + MOST_BYTES // _ROW_BYTES) + 1)
         sizes = users.offsets[rows] + items.offsets[rows] + _ROW_BYTES * np.arange(rows.stop - first)
-        end = first + int(np.searchsorted(sizes, sizes[0] + _MOST_BYTES, "right")) - 1
+        end = first + int(np.searchsorted(sizes, sizes[0] + MOST_BYTES, "right")) - 1
         numbers = (column[first:end] for column in (events.times, events.ratings, events.ops))
         lengths = (np.diff(names.offsets[first : end + 1]).astype("<u2") for names in (users, items))
         text = (names.data[names.offsets[first] : names.offsets[end]] for names in (users, items))

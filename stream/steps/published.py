@@ -27,12 +27,15 @@ class _Table(NamedTuple):
 
     members: Array  # a neighbor's number plus one
     values: Array  # Jaccard, tau and rho
-    support: Array  # the count of shared items, and whether it is exact
+    support: Array  # the count of shared items, and whether it is exact; kept only if any change counts
 
 
 class Published:
-    def __init__(self, n: int) -> None:
-        self._table = _Table(*(np.zeros((0, n), kind) for kind in (np.int32, np.int64, np.uint16)))
+    def __init__(self, n: int, min_change: float) -> None:
+        support = np.zeros((0, n if min_change == 0 else 0), np.uint16)
+        self._table = _Table(np.zeros((0, n), np.int32), np.zeros((0, n), np.int64), support)
+        # Less one unit, since the present values are rounded too.
+        self._allowed = max(0, int(min_change * _SCALE) - 1)
 
     def grow(self, users: int) -> None:
         self._table = _Table(*(grown(column, users) for column in self._table))
@@ -52,12 +55,9 @@ class Published:
         _mentions(self._table.members, users, flagged, found)
         return found
 
-    def differ(self, users: Array, estimates: Array, min_change: float) -> Array:
+    def differ(self, users: Array, estimates: Array) -> Array:
         differs = np.zeros(len(users), bool)
-        # Less one unit, since the present values are rounded too.
-        _compare(
-            self._table, users, estimates, max(0, int(min_change * _SCALE) - 1), min_change == 0, differs
-        )
+        _compare(self._table, users, estimates, self._allowed, differs)
         return differs
 
     def set(self, users: Array, estimates: Array) -> None:
@@ -121,13 +121,12 @@ def _store(table: _Table, users: Array, estimates: Array) -> None:
             estimate = estimates[row, place]
             table.members[users[row], place] = estimate.user + 1
             table.values[users[row], place] = _values(estimate)
-            table.support[users[row], place] = estimate.shared + _EXACT * estimate.exact
+            if table.support.shape[1]:
+                table.support[users[row], place] = estimate.shared + _EXACT * estimate.exact
 
 
 @kernel
-def _compare(
-    table: _Table, users: Array, estimates: Array, allowed: int, strict: bool, differs: Array
-) -> None:
+def _compare(table: _Table, users: Array, estimates: Array, allowed: int, differs: Array) -> None:
     for row in range(len(users)):
         members, width = table.members[users[row]], estimates.shape[1]
         for place in range(width):
@@ -145,7 +144,7 @@ def _compare(
             for shift in range(0, 3 * _BITS, _BITS):
                 before, after = was >> shift & _NULL, now >> shift & _NULL
                 differs[row] |= (before == _NULL) != (after == _NULL) or abs(before - after) > allowed
-            if strict:
+            if table.support.shape[1]:
                 differs[row] |= table.support[users[row], old] != estimate.shared + _EXACT * estimate.exact
             if differs[row]:
                 break

@@ -7,6 +7,7 @@ import msgspec
 from sketchcf.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.sketch.grouping import Batch
 from sketchcf.times import ReadingClock
 from stream.formats import FormatSettings, make_decoder
 from stream.settings import ListSettings
@@ -35,8 +36,9 @@ def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings
         ]
         batch = IntakeBatch(2)
         batch.add(decoder.decode([*rows], None, clock.advance(len(rows))), len(rows), 0, [])
-        for packed in batch.packed().values():
-            for change in population.sketcher.apply(unpack(packed[0]).events, fetch):
+        batch.route()
+        for packed in batch.packed.values():
+            for change in population.sketcher.apply(Batch(unpack(packed[0]).events), fetch):
                 records.update(change.records)
                 matcher.note(population.load(change))
         if done := matcher.search(8):

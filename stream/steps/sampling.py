@@ -21,9 +21,10 @@ class PredictionSampler:
         self._random = np.random.default_rng()
         self._next_sample = 0.0
 
-    def observe(self, events: Events) -> None:
+    def observe(self, events: Events, batch_size: int) -> None:
+        """`events` are the start of a batch."""
         started = time.monotonic()
-        if started < self._next_sample or events.size > _LARGEST_BATCH:
+        if started < self._next_sample or batch_size > _LARGEST_BATCH:
             return
         sample = events.take(self._random.permutation(np.flatnonzero(events.ops == RATE))[:_SAMPLE])
         rated = zip(sample.users.to_text(), sample.items.to_text(), sample.ratings.tolist(), strict=True)

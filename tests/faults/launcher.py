@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from stream.cli import main
+from stream.kafka import inbox
 from stream.kafka.cluster import Cluster
 from stream.kafka.vitals import Vitals
 from stream.state.store import Store
+from stream.steps import intake
 from stream.steps.match import Matcher
 from tests.faults.traps import Traps
 
@@ -76,6 +78,14 @@ def install(traps: Traps) -> None:
     replace(Vitals, "restoring", restoring)
 
 
+def shrink_batches() -> None:
+    """So that a few events take the paths of a large backlog."""
+    replace(intake, "_ROUTED_AT_ONCE", 8)
+    replace(inbox, "_ROOM", 2000)
+    replace(inbox, "_AMPLE_EVENTS", 20)
+    replace(inbox, "_AMPLE_FOR_A_USER", 1)
+
+
 def replace(owner: object, name: str, value: object) -> None:
     getattr(owner, name)  # fails if the product has renamed it
     setattr(owner, name, value)
@@ -112,6 +122,8 @@ def launch(command: list[str], log_path: str) -> None:
     faulthandler.register(signal.SIGUSR1)
     install(Traps(Path(traps)))
     remove(without)
+    if Path(log_path).stem[-1] in "13579":  # every other worker
+        shrink_batches()
     os.environ["SKETCHCF_API"] = "false"  # nothing here asks it, and it is slow to import
     sys.argv = ["sketchcf", *arguments]
     main()

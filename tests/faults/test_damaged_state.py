@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.sketch.grouping import Batch
 from stream.errors import StreamError
 from stream.state.manifest import Manifest
 from stream.state.opening import check_for_worker, open_for_worker
@@ -28,7 +29,7 @@ def add_batch(state):
     """Add new users, and keep the position equal to the number of users."""
     first = state.population.size
     events = [Event("rate", f"u{first + n}", f"i{n}", 1, 1) for n in range(USERS_A_BATCH)]
-    for change in state.population.sketcher.apply(as_events(events), state.fetcher(0)):
+    for change in state.population.sketcher.apply(Batch(as_events(events)), state.fetcher(0)):
         state.commit(change, 0)
     state.store.set_position(0, state.population.size)
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sketchcf import Model, population
+from sketchcf.sketch.grouping import Batch
 from sketchcf.synthetic import generate
 from stream.settings import ListSettings
 from stream.steps import agenda, challenge, match
@@ -36,11 +37,10 @@ class Driven(Model):
         self.matcher.adopt(range(3))
 
     def flush(self):
-        for events in self._waiting:
-            for change in self._population.sketcher.apply(events, self._fetch):
-                self._records.update(change.records)
-                self.matcher.note(self._population.load(change))
-        self._waiting = []
+        for change in self._population.sketcher.apply(self._waiting, self._fetch):
+            self._records.update(change.records)
+            self.matcher.note(self._population.load(change))
+        self._waiting = Batch()
 
     def round(self, most=1000):
         self.flush()

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from sketchcf import SketchSettings
 from sketchcf.events import Events, check
+from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.records import FormatError, NewerFormatError, sealed
 from sketchcf.sketch.sketcher import Sketcher
 from stream.batches import Decoded
@@ -38,8 +39,9 @@ def test_each_partition_gets_its_users_events_in_order(rows, partitions):
     events, batch = checked(rows), IntakeBatch(partitions)
     batch.add(Decoded(events, []), len(rows), 77, [])
     owners = partitions_of(events.users, partitions)
-    assert set(batch.packed()) == set(owners.tolist())
-    for partition, (record,) in batch.packed().items():
+    batch.route()
+    assert set(batch.packed) == set(owners.tolist())
+    for partition, (record,) in batch.packed.items():
         assert plain(unpack(record).events) == plain(events.take(np.flatnonzero(owners == partition)))
         assert unpack(record).arrived == 77
 
@@ -68,7 +70,7 @@ def test_damage_gives_an_error_or_events_that_are_safe_to_apply(rows, data):
             continue
         assert events.users.offsets[-1] == len(events.users.data)
         assert events.items.offsets[-1] == len(events.items.data)
-        for change in sketcher.apply(events, lambda keys: [None] * len(keys)):
+        for change in sketcher.apply(Batch(events), lambda keys: [None] * len(keys)):
             assert sketcher.decode(list(change.records.values())).users.size == len(change.records)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from sketchcf import Model, SketchSettings
 from sketchcf.events import OPS, Events
 from sketchcf.names import Names
+from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.sketcher import Sketcher
 from sketchcf.times import NEVER
 
@@ -64,7 +65,7 @@ class Store:
 
     def apply(self, events: Sequence[Event], horizon: int = NEVER) -> int:
         """Returns how many records changed."""
-        return self._keep(self.sketcher.apply(as_events(events), self._fetch, horizon))
+        return self._keep(self.sketcher.apply(Batch(as_events(events)), self._fetch, horizon))
 
     def expire(self, horizon: int) -> int:
         return self._keep(self.sketcher.expire(list(self.records), self._fetch, horizon))

@@ -1,0 +1,54 @@
+"""Backlogs, which take other paths than live traffic."""
+
+import sys
+
+from sketchcf.synthetic import generate
+from tests.support.checks import assert_same_lists, lists_of, model_of, rate, rating_events
+
+
+def launcher(*assignments):
+    """A worker under smaller limits."""
+    imports = "from stream.kafka import inbox; from stream.steps import intake; from stream.cli import main"
+    return [sys.executable, "-c", "; ".join([imports, *assignments, "main()"])]
+
+
+def test_a_backlog_that_waits_in_kafka_gives_the_same_lists_and_few_records(pipeline):
+    events = rating_events(*generate(1500, 2000, 40, seed=3))
+    small = launcher("inbox._ROOM = 50_000", "intake._ROUTED_AT_ONCE = 2000")
+    pipeline.send(events)
+    worker = pipeline.start("--min-change", 0, "--partitions", 4, launcher=small)
+    pipeline.settle()
+    assert_same_lists(pipeline.lists(), lists_of(model_of(events)))
+    assert worker.metrics()["events_applied_total"] == len(events)
+    assert worker.metrics()["lag_records:events"] == 0
+    assert len(pipeline.read(f"{pipeline.name}-sketches")) < 2.2 * 1500
+
+
+def test_piles_that_fill_up_lose_no_event(pipeline):
+    events = rating_events(*generate(300, 500, 30, seed=4))
+    pipeline.send(events)
+    tiny = launcher("inbox._HEAVIEST = inbox._LIGHTEST = 20_000", "intake._ROUTED_AT_ONCE = 500")
+    worker = pipeline.start("--min-change", 0, "--partitions", 2, launcher=tiny)
+    pipeline.settle()
+    assert_same_lists(pipeline.lists(), lists_of(model_of(events)))
+    assert worker.metrics()["events_applied_total"] == len(events)
+    assert len(pipeline.read(f"{pipeline.name}-sketches")) > 2 * 300
+
+
+def test_events_sent_ahead_are_taken_back_when_their_batch_is_held(pipeline):
+    pipeline.send([*(rate(n, "i") for n in range(2000)), *[b"junk"] * 45_000], partition=0)
+    # However slow the machine, the good records and the bad share a batch.
+    whole = "from stream.kafka import forwarder; forwarder._BATCH_SECONDS = 8"
+    delivered = (
+        "from stream.kafka.transactions import Transactions as T; send = T.send; "
+        "T.send = lambda it, records: (send(it, records), it._producer.flush(5))"
+    )
+    assert pipeline.start(launcher=launcher("intake._ROUTED_AT_ONCE = 100", whole, delivered)).wait() == 1
+    events = f"{pipeline.name}-events"
+    assert pipeline.unread("nobody", events) > 0  # aborted records take offsets
+    assert pipeline.read(events) == []
+
+    worker = pipeline.start("--no-stop-on-rejects")
+    pipeline.settle()
+    assert worker.metrics()["events_applied_total"] == 2000
+    assert len(pipeline.rejected()) == 45_000
