@@ -5,12 +5,15 @@ Each converter has a quick path for a uniform column, and looks at single values
 
 import math
 import numbers
+import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
 
+import msgspec
 import numpy as np
 
 from sketchcf.compiled import Array
@@ -163,10 +166,11 @@ def _numbers(column: Any) -> tuple[Array, Array]:
         values, missing = _numbers(coded.dictionary.to_pylist())
         rows = _arrow_values(coded.indices, "int32")
         return values[rows], missing[rows]
+    with suppress(msgspec.ValidationError, struct.error):
+        packed = struct.pack(f"{len(column)}d", *msgspec.convert(column, list[int | float]))
+        return np.frombuffer(packed), np.zeros(len(column), bool)
     kinds = set(map(type, column))
     try:
-        if kinds <= {float, int}:
-            return np.fromiter(column, np.float64, len(column)), np.zeros(len(column), bool)
         if not kinds <= {float, int, str, NoneType} or (str in kinds and "_" in "".join(map(str, column))):
             raise ValueError("not all that NumPy would read are numbers")
         values = np.array(column, np.float64)

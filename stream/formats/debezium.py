@@ -69,7 +69,11 @@ class DebeziumDecoder:
             self._registry = Registry(settings, fields=None, only=None)
 
     def decode(self, values: list[bytes | None], keys: list[bytes | None] | None, received: Array) -> Decoded:
-        parsed = parse_each(values, self._parse_carefully, None if self._registry else self._parse_json)
+        if self._registry:
+            together = partial(self._registry.load_together, struct=self._record)
+            parsed = parse_each(values, self._parse_carefully, together=together)
+        else:
+            parsed = parse_each(values, self._parse_carefully, self._parse_json)
         records, positions, rejections, ignored = parsed
         changes = [record.payload or record for record in records]
         rows = [change.after for change in changes]

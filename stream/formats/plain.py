@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -23,14 +24,16 @@ class PlainDecoder:
         self._read_key = key_reader(settings)
         self._load: Callable[[bytes], Any] = load_json
         self._quick: Callable[[bytes], Any] = msgspec.json.Decoder(self._shape.struct).decode
+        self._together = None
         if settings.format in REGISTRY_FORMATS:
             from stream.formats.registry import Registry
 
             registry = Registry(settings, settings.fields, settings.format)
             self._load, self._quick = registry.load, registry.quick_loader(self._shape.struct)
+            self._together = partial(registry.load_together, struct=self._shape.struct)
 
     def decode(self, values: list[bytes | None], keys: list[bytes | None] | None, received: Array) -> Decoded:
-        parsed = parse_each(values, self._row, self._quick)
+        parsed = parse_each(values, self._row, self._quick, self._together)
         users = {}
         if self.needs_keys:
             parsed, users["user"] = self._with_users(parsed, keys or [None] * len(values))

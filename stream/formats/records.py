@@ -41,15 +41,19 @@ def too_large() -> Refused:
 
 
 def parse_each(
-    values: list[Any], careful: Callable[[Any], Any], quick: Callable[[Any], Any] | None = None
+    values: list[Any],
+    careful: Callable[[Any], Any],
+    quick: Callable[[Any], Any] | None = None,
+    together: Callable[[list[Any]], list[Any] | None] | None = None,
 ) -> Parsed:
     """A row for each record, from `quick` where that msgspec decoder takes it.
 
     `careful` gets the others. It returns a row, or None for a record to ignore, or raises `Refused`.
+    `together` is tried first, and gives the rows of all the records or None.
     """
-    if quick and sum(map(len, filter(None, values))) > MAX_RECORD_BYTES:
-        quick = quick if max(map(len, filter(None, values))) <= MAX_RECORD_BYTES else None
-    rows: list[Any] = []
+    if (quick or together) and _has_oversized(values):
+        quick = together = None
+    rows: list[Any] = (together and together(values)) or []
     left_out: list[int] = []
     rejections: list[Rejection] = []
     unread = iter(values)
@@ -75,6 +79,11 @@ def parse_each(
             rows.append(row)
     positions = np.delete(np.arange(len(values)), left_out) if left_out else np.arange(len(values))
     return Parsed(rows, positions, rejections, len(left_out) - len(rejections))
+
+
+def _has_oversized(values: list[Any]) -> bool:
+    # Adding up is quicker than finding the largest, and mostly settles it.
+    return sum(map(len, filter(None, values))) > MAX_RECORD_BYTES < max(map(len, filter(None, values)))
 
 
 def require_value(value: bytes | None) -> bytes:

@@ -1,9 +1,10 @@
 """Avro, Protobuf and JSON Schema in the Schema Registry's wire format: a zero byte, a schema ID, the data."""
 
-import io
 import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -16,10 +17,10 @@ from stream.formats.settings import FormatSettings
 try:
     from cachetools import TTLCache
     from confluent_kafka.schema_registry import SchemaRegistryClient
-    from confluent_kafka.schema_registry.avro import AvroDeserializer
     from confluent_kafka.schema_registry.error import SchemaRegistryError
     from confluent_kafka.schema_registry.json_schema import JSONDeserializer
 
+    from stream.formats.avro import AvroReader
     from stream.formats.protobuf import ProtobufReader
 except ImportError as error:
     raise StreamError(
@@ -69,6 +70,18 @@ class Registry:
 
         return load
 
+    def load_together(self, values: list[Any], struct: Any) -> list[Any] | None:
+        """Structs for Avro records of schemas met before, if all are good."""
+        rows: list[Any] = []
+        try:
+            for header, run in groupby(values, itemgetter(slice(_HEADER_BYTES))):
+                if not isinstance(reader := self._readers.get(header), AvroReader):
+                    return None
+                rows += reader.read_together(list(run))
+            return msgspec.convert(rows, list[struct])
+        except Exception:  # each record is then read by itself, which names the cause
+            return None
+
     def _reader(self, header: bytes) -> Callable[[bytes], Any]:
         if len(header) < _HEADER_BYTES or header[0] != 0:
             raise Refused("the record does not start with the Schema Registry's zero byte and schema ID")
@@ -82,34 +95,13 @@ class Registry:
             raise Refused(f"the record's schema, {number}, is {kind or 'unknown'}, not {self._only}")
         read: Callable[[bytes], Any]
         if kind == "avro":
-            read = _OneSchemaAvro(self._schemas, schema)
+            read = AvroReader(schema, self._schemas)
         elif kind == "protobuf":
             read = ProtobufReader(schema, self._schemas, self._fields).read
         else:
             read = JSONDeserializer("{}", conf=_JSON_OPTIONS, json_decode=load_json)
         self._readers[header] = read
         return read
-
-
-class _OneSchemaAvro(AvroDeserializer):
-    """Spares each record the lookups of its schema, since the header has already chosen it."""
-
-    def __init__(self, schemas: Any, schema: Any) -> None:
-        super().__init__(schemas, conf={"schema.id.deserializer": _after_header})
-        self._only = schema
-        self._parsed: Any = None
-
-    def _get_writer_schema(self, *_: Any, **__: Any) -> Any:
-        return self._only
-
-    def _get_parsed_schema(self, schema: Any) -> Any:
-        if self._parsed is None:
-            self._parsed = super()._get_parsed_schema(schema)
-        return self._parsed
-
-
-def _after_header(value: bytes, *_: Any) -> io.BytesIO:
-    return io.BytesIO(value[_HEADER_BYTES:])
 
 
 def _schema_id(value: bytes) -> int:

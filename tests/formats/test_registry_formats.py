@@ -51,6 +51,25 @@ def test_avro_with_nesting_logical_types_and_two_schemas(registry):
     assert causes(batch) == {2: "who.id is missing or empty"}
 
 
+def test_avro_records_read_together_stay_apart(registry):
+    write = writer(registry.client, "avro")
+    good = [write(RATING | {"user": f"u{number}"}) for number in range(600)]
+    decoder = make_decoder(FormatSettings(format="avro", registry_url=registry.url))
+
+    def read(records):
+        batch = decoder.decode(records, None, np.full(len(records), NOW * SECOND))
+        return [row[0] for row in rows(batch.events)], list(causes(batch))
+
+    users = [f"u{number}" for number in range(600)]
+    assert read(good) == (users, [])
+    assert decoder._together(good) is not None
+    for cut in range(6, len(good[1])):
+        # What one record lacks, or has too much of, must not pass to another.
+        assert read([good[0], good[1][:cut], good[1][:5] + good[1][cut:], good[3]])[0] == ["u0", "u3"]
+        assert read([good[0], good[1][:cut]]) == (["u0"], [1])
+    assert read([good[0] + good[1][5:], good[2]]) == (["u0", "u2"], [])
+
+
 def test_debezium_in_avro(registry):
     source = avro_record("Source", ts_ms="long")
     schema = avro_record(
