@@ -9,6 +9,8 @@ from sketchcf.compiled import Array, inlined, kernel
 
 # Up to this many pairs of levels, a table of counts is the quickest way to Kendall's tau.
 _TABLE_CELLS = 144
+# Up to this many items, looking at each pair of them is quicker still.
+_FEW_ITEMS = 6
 
 
 class Paired(NamedTuple):
@@ -32,6 +34,20 @@ def _tied_pairs(tally: Array) -> int:
     for count in tally:
         pairs += signed(count) * (signed(count) - 1)
     return pairs // 2
+
+
+@inlined
+def _balance_by_pairs(paired: Paired, shared: int, rows: int, columns: int) -> int:
+    paired.first_tally[:rows], paired.second_tally[:columns] = 0, 0
+    balance = 0
+    for i in range(shared):
+        first, second = signed(paired.first[i]), signed(paired.second[i])
+        paired.first_tally[first] += 1
+        paired.second_tally[second] += 1
+        for j in range(i):
+            product = (first - paired.first[j]) * (second - paired.second[j])
+            balance += (product > 0) - (product < 0)
+    return balance
 
 
 @inlined
@@ -91,7 +107,9 @@ def _balance_by_tree(paired: Paired, shared: int, rows: int, columns: int) -> in
 @kernel
 def kendall(paired: Paired, shared: int, rows: int, columns: int) -> float:
     """Tau-b for users with `rows` and `columns` levels; NaN if undefined. It leaves the tallies filled."""
-    if rows * columns <= _TABLE_CELLS:
+    if shared <= _FEW_ITEMS:
+        balance = _balance_by_pairs(paired, shared, rows, columns)
+    elif rows * columns <= _TABLE_CELLS:
         balance = _balance_by_table(paired, shared, rows, columns)
     else:
         balance = _balance_by_tree(paired, shared, rows, columns)

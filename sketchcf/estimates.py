@@ -8,7 +8,7 @@ from sketchcf.arrays import prefetch, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.correlation import Paired, kendall, spearman
 from sketchcf.overlap import jaccard
-from sketchcf.profiles import Profiles, ask_for_items, items_of, levels_of
+from sketchcf.profiles import Profiles, ask_for_items, items_of, level_of
 
 NOBODY = -1
 # An undefined correlation is NaN here, and None or null wherever users see it.
@@ -41,12 +41,32 @@ def shrunk(estimates: Array, correlation: str) -> Array:
     return estimates[correlation] * estimates["shared"] / (estimates["shared"] + HALF_TRUST)
 
 
+def cosine_and_hamming(profiles: Profiles, users: Array, estimates: Array) -> Array:
+    """Two tables like `estimates`, whose rows belong to `users`."""
+    tables = np.empty((2, *estimates.shape))
+    _from_overlaps(profiles.heads, users, estimates, *tables)
+    return tables
+
+
+@kernel
+def _from_overlaps(heads: Array, users: Array, estimates: Array, cosines: Array, distances: Array) -> None:
+    for row in range(len(users)):
+        for place in range(estimates.shape[1]):
+            found = estimates[row, place]
+            if found.user != NOBODY:
+                own, other = heads[users[row]].size, heads[found.user].size
+                overlap = min(found.jaccard / (1 + found.jaccard) * (own + other), own, other)
+                overlap = found.shared if found.exact else overlap
+                cosines[row, place] = overlap / np.sqrt(own * other)
+                distances[row, place] = own + other - 2 * overlap
+
+
 @inlined
 def focus(profiles: Profiles, row: int, item_levels: Array) -> None:
     """Spread a user's levels, plus one, over a zeroed array with a place for each item."""
-    items, levels = items_of(profiles, row), levels_of(profiles, row)
+    items, head = items_of(profiles, row), profiles.heads[row]
     for i in range(len(items)):
-        item_levels[items[i]] = levels[i] + 1
+        item_levels[items[i]] = level_of(profiles, head, i) + 1
 
 
 @inlined
@@ -58,12 +78,29 @@ def unfocus(profiles: Profiles, row: int, item_levels: Array) -> None:
 @inlined
 def pair_up(item_levels: Array, others: Profiles, other: Any, paired: Paired) -> int:
     """Collect the levels on the items shared with the focused user. Returns how many there are."""
-    items, levels, shared = items_of(others, other), levels_of(others, other), np.uint64(0)
+    items, head, shared = items_of(others, other), others.heads[other], np.uint64(0)
+    first, second = paired.first, paired.second
     for i in range(len(items)):
-        level = item_levels[items[i]]
-        paired.first[shared], paired.second[shared] = level - 1, levels[i]
-        shared += np.uint64(level != 0)
+        second[shared] = i
+        shared += np.uint64(item_levels[items[i]] != 0)
+    for place in range(signed(shared)):
+        first[place] = item_levels[items[second[place]]] - 1
+        second[place] = level_of(others, head, second[place])
     return signed(shared)
+
+
+@inlined
+def _look_ahead(profiles: Profiles, rows: Array, others: Profiles, estimates: Array, i: int) -> None:
+    """Ask for the next row's profiles, and for the heads of the one after."""
+    near, far = min(i + 1, len(rows) - 1), min(i + 2, len(rows) - 1)
+    prefetch(profiles.heads, rows[far])
+    for result in estimates[far][:_FETCHED_AHEAD]:
+        prefetch(others.heads, result.user)
+    ask_for_items(profiles, rows[near])
+    for result in estimates[near][:_FETCHED_AHEAD]:
+        if result.user != NOBODY:
+            ask_for_items(others, result.user)
+            prefetch(others.words, others.heads[result.user].start + others.heads[result.user].count)
 
 
 @kernel
@@ -72,10 +109,7 @@ def _estimate(
 ) -> None:
     for i in range(len(rows)):
         head = profiles.heads[rows[i]]
-        for result in estimates[i][:_FETCHED_AHEAD]:
-            if result.user != NOBODY:
-                ask_for_items(others, result.user)
-                prefetch(others.words, others.heads[result.user].start + others.heads[result.user].count)
+        _look_ahead(profiles, rows, others, estimates, i)
         focus(profiles, rows[i], item_levels)
         for result in estimates[i]:
             if result.user == NOBODY:
@@ -84,6 +118,8 @@ def _estimate(
             shared = pair_up(item_levels, others, result.user, paired)
             result.shared, result.exact = shared, head.theta == 1 and other.theta == 1
             result.jaccard = jaccard(profiles, rows[i], others, result.user, shared)
-            result.kendall = kendall(paired, shared, signed(head.grades), signed(other.grades))
-            result.spearman = spearman(paired, shared, signed(head.grades), signed(other.grades))
+            result.kendall = result.spearman = np.nan
+            if shared > 1:
+                result.kendall = kendall(paired, shared, signed(head.grades), signed(other.grades))
+                result.spearman = spearman(paired, shared, signed(head.grades), signed(other.grades))
         unfocus(profiles, rows[i], item_levels)

@@ -13,29 +13,20 @@ from sketchcf.results import Likeness, NeighborList
 
 
 def _nullable(values: Array) -> list[float | None]:
-    listed = values.tolist()
-    for place in np.flatnonzero(np.isnan(values)).tolist():
-        listed[place] = None
-    return listed
+    defined, listed = ~np.isnan(values), np.empty(len(values), object)
+    listed[defined] = values[defined]
+    return listed.tolist()
 
 
 def as_lists(kind: type[Any], estimates: Array, users: Names, *more: Array) -> list[list[Any]]:
     """A list of `kind` for each row of estimates. `more` holds tables of further fields."""
     filled = estimates["user"] != NOBODY
-    fields = (estimates[name][filled] for name in estimates.dtype.names or ())
-    others, jaccard, kendall, spearman, shared, exact = fields
-    flat = list(
-        map(
-            kind,
-            users.take(others).to_text(),
-            jaccard.tolist(),
-            _nullable(kendall),
-            _nullable(spearman),
-            shared.tolist(),
-            exact.tolist(),
-            *(table[filled].tolist() for table in more),
-        )
-    )
+    places = slice(None) if filled.all() else np.flatnonzero(filled)
+    tables = *(estimates[name] for name in estimates.dtype.names or ()), *more
+    others, jaccard, kendall, spearman, *rest = (table.reshape(-1)[places] for table in tables)
+    columns = users.take(others).to_text(), jaccard.tolist(), _nullable(kendall), _nullable(spearman)
+    flat = list(map(kind, *columns, *(column.tolist() for column in rest)))
+    del columns  # or the collections that the rows set off would walk through them
     return [flat[start:end] for start, end in pairwise(offsets_of(filled.sum(axis=1)).tolist())]
 
 

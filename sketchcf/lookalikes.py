@@ -13,6 +13,7 @@ from sketchcf.results import Lookalike
 
 # Seeds in one index. An index does not outlast a hold of the lock, so it must be quick to build.
 _SEEDS_AT_ONCE = 8192
+_PLACES_AT_ONCE = 2**20  # in the seeds' lists
 
 
 class _Leaders:
@@ -21,10 +22,10 @@ class _Leaders:
     def __init__(self, n: int) -> None:
         self._n = n
         self._matches: dict[str, tuple[float, int, int, str]] = {}
-        self._floor = 0.0
+        self.floor = 0.0  # no lower score can be among the best
 
     def offer(self, population: Population, users: Array, seeds: Array, scores: Array) -> None:
-        kept = (scores > 0) & (scores >= self._floor)
+        kept = (scores > 0) & (scores >= self.floor)
         users, seeds, scores = users[kept], seeds[kept], scores[kept]
         priorities, names = population.profiles.heads["priority"], population.users.names
         order = np.lexsort((priorities[seeds], priorities[users], scores))[::-1]
@@ -36,7 +37,7 @@ class _Leaders:
             self._matches[user] = max(match, self._matches.get(user, match))
         if len(self._matches) >= 2 * self._n:
             best = self.best()
-            self._matches, self._floor = (
+            self._matches, self.floor = (
                 {each.user: self._matches[each.user] for each in best},
                 best[-1].score,
             )
@@ -52,7 +53,7 @@ def find_lookalikes(reading: Reading, seeds: Names, n: int) -> list[Lookalike]:
     with reading() as population:
         # A seed's own list may start with all the other seeds.
         depth = min(n + seeds.size, max(population.size, 1))
-        few = seeds.size * depth <= 4 * population.size
+        few = seeds.size * depth <= 32 * population.size
     if few:
         _search_from_seeds(reading, seeds, depth, leaders)
     else:
@@ -68,10 +69,12 @@ def _present(population: Population, names: Names, rows: slice = slice(None)) ->
 
 def _search_from_seeds(reading: Reading, seeds: Names, depth: int, leaders: _Leaders) -> None:
     """Merge the seeds' lists of neighbors."""
-    for some in paced(seeds.size, least=4, most=1024):
+    for some in paced(seeds.size, least=4, most=max(4, _PLACES_AT_ONCE // depth)):
         with reading() as population:
             own = _present(population, seeds, some)
-            found = population.index.search(population.profiles, own, depth, threads=population.threads)
+            found = population.index.search(
+                population.profiles, own, depth, floor=leaders.floor, threads=population.threads
+            )
             others = ~np.isin(found.users, _present(population, seeds))
             leaders.offer(population, found.users[others], own[np.nonzero(others)[0]], found.scores[others])
 
@@ -92,6 +95,6 @@ def _search_among_seeds(reading: Reading, seeds: Names, leaders: _Leaders) -> No
                 users = _present(population, candidates, some)
                 if len(own):
                     found = population.index_over(own).search(
-                        population.profiles, users, 1, threads=population.threads
+                        population.profiles, users, 1, floor=leaders.floor, threads=population.threads
                     )
                     leaders.offer(population, users, found.users[:, 0], found.scores[:, 0])

@@ -15,6 +15,7 @@ from sketchcf.index.bands import band_shape
 from sketchcf.index.base import Index
 from sketchcf.index.lsh import LshIndex
 from sketchcf.index.positional import PositionalIndex
+from sketchcf.index.postings import PostingsIndex, is_sparse
 from sketchcf.index.scan import ScanIndex
 from sketchcf.names import Names
 from sketchcf.profiles import Profiles, ProfileTable, count_raters, renumber_items
@@ -120,7 +121,10 @@ class Population:
         """A new index of these users, of the kind that the settings ask for."""
         if self.search_settings.search == "lsh":
             return LshIndex(self.table, self.items, members, self.sketch_settings, self.search_settings)
-        return (PositionalIndex if self.profiles.positions else ScanIndex)(self.table, self.items, members)
+        if self.profiles.positions:
+            return PositionalIndex(self.table, self.items, members)
+        sparse = is_sparse(self.profiles, members, self.items.size)
+        return (PostingsIndex if sparse else ScanIndex)(self.table, self.items, members)
 
     def compare(self, users: Array, others: Array, profiles: Profiles | None = None) -> Array:
         """Estimates between each of `users` and their row of `others`. `profiles` holds outsiders."""

@@ -28,18 +28,18 @@ _BELOW_ONE = float(np.nextafter(1.0, 0.0))
 
 class Profiles(NamedTuple):
     """A user's words are: item numbers by ascending hash; each item's level, which is the place of its
-    rating among the user's distinct ratings; those ratings, ascending; and under k-hash, the signature.
+    rating among the user's distinct ratings, in 4 to 16 bits; those ratings, ascending; and under k-hash,
+    the signature.
     """
 
     heads: Array
     words: Array
-    halves: Array  # the same memory as uint16
-    floats: Array  # and as float32
+    floats: Array  # the same memory as float32
     positions: int  # the signature's length
 
     @classmethod
     def over(cls, heads: Array, words: Array, positions: int) -> Self:
-        return cls(heads, words, words.view(np.uint16), words.view(np.float32), positions)
+        return cls(heads, words, words.view(np.float32), positions)
 
     @classmethod
     def of(cls, sketches: Sketches, family: Family, rules: Rules) -> Self:
@@ -66,20 +66,25 @@ def ask_for_items(profiles: Profiles, user: int) -> None:
 
 
 @inlined
-def levels_of(profiles: Profiles, user: int) -> Array:
-    head = profiles.heads[user]
-    start = 2 * (head.start + head.count)
-    return profiles.halves[start : start + head.count]
+def _level_bits(head: Any) -> int:
+    return 4 if head.grades <= 16 else 8 if head.grades <= 256 else 16
+
+
+@inlined
+def level_of(profiles: Profiles, head: Any, entry: Any) -> Any:
+    bit, mask = np.uint64(entry) * np.uint64(_level_bits(head)), np.uint32((1 << _level_bits(head)) - 1)
+    word = profiles.words[np.uint64(head.start + head.count) + (bit >> np.uint64(5))]
+    return np.uint32(word >> np.uint32(bit & np.uint64(31))) & mask
 
 
 @inlined
 def _grades_start(head: Any) -> int:
-    return head.start + head.count + (signed(head.count) + 1) // 2
+    return head.start + head.count + (signed(head.count) * _level_bits(head) + 31) // 32
 
 
 @inlined
 def grades_of(profiles: Profiles, user: int) -> Array:
-    """The rating of entry i is `grades_of(...)[levels_of(...)[i]]`."""
+    """The rating of entry i is `grades_of(...)[level_of(..., i)]`."""
     head = profiles.heads[user]
     return profiles.floats[_grades_start(head) : _grades_start(head) + head.grades]
 
@@ -168,13 +173,13 @@ def _build(
         head.priority = _priority(
             sketches.users.data[sketches.users.offsets[user] : sketches.users.offsets[user + 1]]
         )
-        profiles.words[_grades_start(head) - 1] = 0  # the padding after an odd count of levels
         move(profiles.floats, _grades_start(head), distinct, 0, grades)
-        levels, count = levels_of(profiles, user), 0
+        levels, bit, bits = profiles.words[start + count : _grades_start(head)], 0, _level_bits(head)
+        levels[:] = 0
         for i in range(len(entries)):
             if sampled[i]:
-                levels[count] = _level(distinct, grades, entries[i].rating)
-                count += 1
+                levels[bit >> 5] |= _level(distinct, grades, entries[i].rating) << (bit & 31)
+                bit += bits
 
         if profiles.positions:
             signature = signature_of(profiles, user)

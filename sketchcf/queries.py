@@ -10,7 +10,7 @@ import numpy as np
 from sketchcf import columns
 from sketchcf.columns import Column
 from sketchcf.compiled import Array
-from sketchcf.estimates import NOBODY
+from sketchcf.estimates import NOBODY, cosine_and_hamming
 from sketchcf.intervals import jaccard_interval, kendall_interval
 from sketchcf.listing import as_lists, as_records
 from sketchcf.lookalikes import find_lookalikes
@@ -216,10 +216,5 @@ class Queries:
                 yield known, population.neighbors(known, n, rank_by)
 
     def _described(self, users: Array, estimates: Array) -> list[list[Neighbor]]:
-        sizes = self._population.profiles.heads["size"]
-        own, other, jaccard = sizes[users, None], sizes[estimates["user"]], estimates["jaccard"]
-        overlap = np.minimum(jaccard / (1 + jaccard) * (own + other), np.minimum(own, other))
-        overlap = np.where(estimates["exact"], estimates["shared"], overlap)
-        with np.errstate(invalid="ignore"):  # in the unused ends of short rows
-            more = overlap / np.sqrt(own * other), own + other - 2 * overlap
+        more = cosine_and_hamming(self._population.profiles, users, estimates)
         return as_lists(Neighbor, estimates, self._population.users.names, *more)

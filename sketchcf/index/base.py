@@ -45,9 +45,10 @@ class Index(Derived):
         selves: Array | None = None,
         required: Array | None = None,
         listed: Array | None = None,
+        floor: float = 0,
         threads: int = 1,
     ) -> Found:
-        """The n best for each of `rows`. See `Queries` for the other arrays."""
+        """The n best for each of `rows`, scoring `floor` or more. See `Queries` for the other arrays."""
         count = len(rows)
         found = Found(np.empty((count, n), np.int64), np.empty((count, n)))
         columns = (
@@ -63,6 +64,7 @@ class Index(Derived):
         def search_some(some: slice) -> None:
             chosen = order[some]
             heaps, stamps = np.zeros((len(chosen), n), CANDIDATE), np.zeros(self._items.size, np.uint16)
+            heaps["user"], heaps["score"] = NOBODY, floor * best.SLACK
             queries = Queries._make([profiles, *(column[chosen] for column in columns), heaps, stamps])
             self._offer_candidates(queries)
             users, scores = np.empty(heaps.shape, np.int64), np.empty(heaps.shape)

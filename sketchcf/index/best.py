@@ -14,6 +14,8 @@ from sketchcf.sketch.hashing import NO_ITEM
 CANDIDATE = np.dtype([("score", "f8"), ("priority", "u4"), ("user", "i4")], align=True)
 # Above any user's own priority, so that a listed neighbor keeps its place in a tie.
 _LISTED = 2**32 - 1
+# Bounds give way by this much, so that rounding never hides a candidate.
+SLACK = 1 - 1e-9
 
 
 class Queries(NamedTuple):
@@ -24,7 +26,7 @@ class Queries(NamedTuple):
     selves: Array  # the user to leave out, or NOBODY
     required: Array  # an item that neighbors must hold, or NO_ITEM
     listed: Array  # present neighbors, which NOBODY may end
-    best: Array  # a heap with the worst first; a free place has the score zero
+    best: Array  # a heap with the worst first; NOBODY holds a free place, with the score to beat
     stamps: Array  # for each item, one more than a query that holds it
 
 
@@ -94,6 +96,13 @@ def consider(queries: Queries, query: int, profiles: Profiles, user: int) -> Non
         offer(queries, query, profiles, user, NOBODY)
 
 
+@inlined
+def admit(queries: Queries, query: int, user: int, score: float, priority: int) -> None:
+    """`consider`, for a user whose exact score is known to beat the floor."""
+    if user != queries.selves[query] and place_in_list(queries, query, user) == NOBODY:
+        _replace_worst(queries.best[query], score, priority, user)
+
+
 @kernel
 def start_from_listed(queries: Queries, profiles: Profiles) -> None:
     """Rescore the present neighbors. They set a floor that spares most of an exact search."""
@@ -111,8 +120,8 @@ def drain(best: Array, users: Array, scores: Array) -> None:
     for query in range(len(best)):
         heap = best[query]
         for last in range(len(heap) - 1, -1, -1):
-            users[query, last] = heap[0].user if heap[0].score > 0 else NOBODY
-            scores[query, last] = heap[0].score
+            users[query, last] = heap[0].user
+            scores[query, last] = heap[0].score * (heap[0].user != NOBODY)
             if last:
                 moved = heap[last]
                 _replace_worst(heap[:last], moved.score, signed(moved.priority), signed(moved.user))

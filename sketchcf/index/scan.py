@@ -25,18 +25,16 @@ from sketchcf.sketch.hashing import NO_ITEM, Items
 
 _UNPLACED = -1
 _SPARSE_MEDIAN = 4
-# Bounds give way by this much, so that rounding never hides a candidate.
-_SLACK = 1 - 1e-9
 
 
 class ScanIndex(Index, Maintained):
-    def __init__(self, table: ProfileTable, items: Items, members: Array) -> None:
+    def __init__(self, table: ProfileTable, items: Items, members: Array, changes: int | None = None) -> None:
         super().__init__(table, items)
         heads = table.profiles.heads[members]
         # Within one size by priority, so that a huge tie is settled in its first tile.
         members = members[np.lexsort((~heads["priority"], heads["size"]))]
         # Changes loosen the tiles' limits and newcomers fill unsorted tiles, so both are rationed.
-        self._changes_left = len(members) // 4 + 64
+        self._changes_left = changes or len(members) // 4 + 64
         self._filled = 0
         self._slots = np.zeros(0, np.int32)
         tiles = math.ceil((len(members) + self._changes_left) / BITS)
@@ -68,9 +66,13 @@ class ScanIndex(Index, Maintained):
         set_users(self._tiles, self._table.profiles, users, self._slots[users])
 
     def _offer_candidates(self, queries: Queries) -> None:
+        best.start_from_listed(queries, self._table.profiles)
+        self.scan(queries)
+
+    def scan(self, queries: Queries) -> None:
+        """Offer every member who is not listed and may earn a place."""
         if not self._filled:
             return
-        best.start_from_listed(queries, self._table.profiles)
         heads = queries.profiles.heads[queries.rows]
         offsets = offsets_of(-(-heads["count"].astype(np.int64) // ROWS_AT_ONCE) * ROWS_AT_ONCE)
         rows = np.zeros(offsets[-1], np.uint16)  # padded with the empty row
@@ -97,7 +99,7 @@ def _look_up_rows(tiles: Tiles, queries: Queries, offsets: Array, rows: Array) -
 @inlined
 def _shared_needed(head: Any, limits: Any, floor: Any) -> int:
     """No user of the tile can beat the floor with fewer shared items than this."""
-    score = floor.score * _SLACK
+    score = floor.score * best.SLACK
     if limits.largest < score * head.size or head.size < score * limits.smallest:
         return signed(head.count) + 1
     # Jaccard >= f takes an overlap of f/(1 + f) of both sizes, which shows scaled by the lower theta.
@@ -159,12 +161,13 @@ def _scan(
     waiting: Shortlist,
 ) -> None:
     # Tiles outside and queries inside, so that a tile stays in the cache.
+    # If most of the next one will be read, each query asks for a part of it, in order.
+    part = -(-ROWS // len(homes)) * WORDS * (len(rows) > 2 * ROWS)
     for step in range(-1, len(order)):
-        if step >= 0 and len(rows) > 2 * ROWS:
-            # Most of the tile will be read, and memory gives it far quicker in order than at random.
-            for at in range(order[step] * TILE_WORDS, (order[step] + 1) * TILE_WORDS, WORDS):
-                prefetch(tiles.bitmaps, at)
+        upcoming = order[min(step + 1, len(order) - 1)] * TILE_WORDS
         for query in range(len(homes)):
+            for at in range(query * part, min((query + 1) * part, TILE_WORDS), WORDS):
+                prefetch(tiles.bitmaps, upcoming + at)
             tile = homes[query] if step < 0 else order[step]
             if step >= 0 and tile == homes[query]:
                 continue

@@ -11,7 +11,7 @@ from sketchcf.estimates import HALF_TRUST, NOBODY, focus, pair_up, unfocus
 from sketchcf.names import Names
 from sketchcf.pacing import Reading, paced
 from sketchcf.population import Population
-from sketchcf.profiles import Profiles, grades_of, items_of, levels_of
+from sketchcf.profiles import Profiles, grades_of, items_of, level_of
 from sketchcf.recommender.catalog import Baseline, Catalog, item_bias, user_line
 from sketchcf.results import Prediction, UnknownUserError, Weight
 from sketchcf.threads import spread
@@ -23,6 +23,8 @@ RATERS = 100
 _PRIOR_WEIGHT = 0.15
 # Neighbors held in memory at once by one thread.
 _MOST_NEIGHBORS = 2**18
+# A list this long holds all the raters of the items that are common among a user's neighbors.
+_DEEP_LIST, _ITEMS_FOR_A_DEEP_LIST = 3000, 32
 _FULL = 2**31  # marks the place of an item that has all its raters
 
 OUTCOME = np.dtype(
@@ -90,6 +92,7 @@ def rate(
     profiles, baseline = outsiders or population.profiles, population.derived(Catalog).baseline()
     outcomes = np.zeros(len(rows), OUTCOME)
     _start_from_baseline(baseline, profiles, rows, items, outcomes)
+    untouched = outcomes.copy()
     open_pairs = np.flatnonzero((rows != NOBODY) & (baseline.sums["raters"][items] > 0))
     index, k = population.index, population.sketch_settings.k
 
@@ -110,16 +113,19 @@ def rate(
 
         spread(consult_some, len(counts), population.threads, max(1, _MOST_NEIGHBORS // depth))
 
-    # Ranking everyone once, or searching the raters of each item, gives the same answer. Take the cheaper.
+    # One deep list for a user, or a search among the raters of each item, gives the same answer.
     # Not so under LSH, whose candidates depend on how many are wanted.
-    counts = _run_lengths(rows[open_pairs])
-    many = (counts > 1) & (counts * RATERS >= population.size) & (population.search_settings.search == "scan")
-    together = np.repeat(many, counts)
-    if many.any():
-        consult(open_pairs[together], counts[many], population.size, one_item=False)
-    if not many.all():
-        single = open_pairs[~together]
-        consult(single, np.ones(len(single), np.int64), RATERS, one_item=True)
+    if population.search_settings.search == "scan":
+        counts = _run_lengths(rows[open_pairs])
+        whole = (counts > 1) & (counts * RATERS >= population.size)
+        deep = ~whole & (counts >= _ITEMS_FOR_A_DEEP_LIST)
+        for chosen, depth in (whole, population.size), (deep, _DEEP_LIST):
+            if chosen.any():
+                consult(open_pairs[np.repeat(chosen, counts)], counts[chosen], depth, one_item=False)
+        open_pairs = open_pairs[~np.repeat(whole, counts) & (outcomes["raters"][open_pairs] < RATERS)]
+    if len(open_pairs):
+        outcomes[open_pairs] = untouched[open_pairs]
+        consult(open_pairs, np.ones(len(open_pairs), np.int64), RATERS, one_item=True)
     return outcomes
 
 
@@ -187,7 +193,7 @@ def _consult(jobs: _Jobs, others: Profiles, baseline: Baseline, by_spearman: boo
             for i in hits[:found]:
                 outcome, rating = (
                     jobs.outcomes[places[items[i]] - 1],
-                    grades_of(others, other)[levels_of(others, other)[i]],
+                    grades_of(others, other)[level_of(others, others.heads[other], i)],
                 )
                 outcome.residuals += weight * (rating - intercept - slope * item_bias(baseline, items[i]))
                 outcome.weights += weight
@@ -198,10 +204,8 @@ def _consult(jobs: _Jobs, others: Profiles, baseline: Baseline, by_spearman: boo
             # An item that is asked for twice was gathered in its last place.
             gathered, outcome = jobs.outcomes[(places[jobs.items[place]] & ~_FULL) - 1], jobs.outcomes[place]
             shift = gathered.residuals / (gathered.weights + _PRIOR_WEIGHT)
-            outcome.rating, outcome.support = (
-                _within_range(baseline, outcome.rating + shift),
-                gathered.support,
-            )
+            outcome.rating = _within_range(baseline, outcome.rating + shift)
+            outcome.support, outcome.raters = gathered.support, gathered.raters
         for place in range(first, last):
             places[jobs.items[place]] = 0
         unfocus(jobs.profiles, row, scratch.item_levels)

@@ -40,8 +40,8 @@ def _choice_option(flag: str, choices: Any, text: str) -> Callable[[Command], Co
 
 
 @contextmanager
-def _asking(source: SourceSettings) -> Iterator[Any]:
-    with open_queries(source) as queries:
+def _asking(source: SourceSettings, only: list[str] | None = None) -> Iterator[Any]:
+    with open_queries(source, only) as queries:
         try:
             yield queries
         except (UnknownUserError, ValueError) as error:
@@ -106,7 +106,7 @@ def neighbors(source: SourceSettings, as_json: bool, user: str, n: int, rank_by:
 @click.argument("other")
 def similarity(source: SourceSettings, as_json: bool, user: str, other: str) -> None:
     """Compare two users."""
-    with _asking(source) as queries:
+    with _asking(source, only=[user, other]) as queries:
         found = queries.similarity(user, other)
     if as_json:
         print_json(found)

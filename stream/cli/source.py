@@ -43,7 +43,10 @@ def _is_remote(source: SourceSettings) -> bool:
 
 
 @contextmanager
-def open_queries(source: SourceSettings) -> Iterator["Queries | RemoteQueries"]:
+def open_queries(
+    source: SourceSettings, only: list[str] | None = None
+) -> Iterator["Queries | RemoteQueries"]:
+    """With `only`, the questions concern just these users."""
     if _is_remote(source):
         from stream.api.client import RemoteQueries
 
@@ -53,5 +56,5 @@ def open_queries(source: SourceSettings) -> Iterator["Queries | RemoteQueries"]:
         from stream.state.opening import open_for_queries
 
         assert source.state
-        with closing(open_for_queries(source.state, source.hash_key, source)) as state:
+        with closing(open_for_queries(source.state, source.hash_key, source, only)) as state:
             yield state.queries

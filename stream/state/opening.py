@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from sketchcf import columns
+from sketchcf.names import Names
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.errors import StreamError
 from stream.state.manifest import Manifest, read_manifest, require_usable
@@ -17,8 +19,10 @@ from stream.state.store import DamagedStore, DiskFull, Store
 log = logging.getLogger(__name__)
 
 
-def open_for_queries(directory: Path, hash_key: str, search: SearchSettings) -> State:
-    """The sketches as they are now. A worker or `ingest` may be writing meanwhile."""
+def open_for_queries(
+    directory: Path, hash_key: str, search: SearchSettings, only: list[str] | None = None
+) -> State:
+    """The sketches as they are now, or `only` some users'. A worker or `ingest` may be writing meanwhile."""
     manifest = read_manifest(directory)
     if manifest is None:
         raise StreamError(f"{directory} is not a state directory; `sketchcf ingest` or a worker makes one")
@@ -30,7 +34,9 @@ def open_for_queries(directory: Path, hash_key: str, search: SearchSettings) -> 
             break
     else:
         store = Store(directory, writable=False)
-    return _loaded(State(directory, manifest, store, settings, search))
+    return _loaded(
+        State(directory, manifest, store, settings, search), only=columns.ids(only).values if only else None
+    )
 
 
 def open_for_ingest(directory: Path, sketch: SketchSettings, search: SearchSettings) -> State:
@@ -99,9 +105,11 @@ def _created(directory: Path, manifest: Manifest) -> Manifest:
     return manifest
 
 
-def _loaded(state: State, progress: Callable[[float], None] = lambda done: None) -> State:
+def _loaded(
+    state: State, progress: Callable[[float], None] = lambda done: None, only: Names | None = None
+) -> State:
     with _abandoned_on_failure(state.store):
-        state.load(progress)
+        state.load(progress, only)
     return state
 
 

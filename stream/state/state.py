@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sketchcf.compiled import Array
+from sketchcf.names import Names
 from sketchcf.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
@@ -13,6 +14,10 @@ from sketchcf.sketch.sketcher import SLICE, Change, Fetch
 from stream.errors import StreamError
 from stream.state.manifest import Manifest
 from stream.state.store import DamagedStore, Store, sketches_prefix
+
+
+def _nothing(keys: list[bytes]) -> list[bytes | None]:
+    return [None] * len(keys)
 
 
 class State:
@@ -28,13 +33,18 @@ class State:
         self.population = Population(sketch, search)
         self.queries = Queries(self.population, self._fetch_anywhere)
 
-    def load(self, progress: Callable[[float], None] = lambda done: None) -> None:
-        """Read every stored sketch into memory."""
+    def load(self, progress: Callable[[float], None], only: Names | None = None) -> None:
+        """Read every stored sketch into memory, or `only` those of some users."""
         sketcher, partitions = self.population.sketcher, self.manifest.partitions
         try:
+            if only is not None:
+                keys = sketcher.keys_of(only.to_bytes())
+                found = {key: it for key, it in zip(keys, self._fetch_anywhere(keys), strict=True) if it}
+                self.population.load(sketcher.read(dict(found), _nothing))
+                return
             for partition in range(partitions):
                 for stored in self.store.scan(sketches_prefix(partition), SLICE):
-                    self.population.load(sketcher.read(stored, lambda keys: [None] * len(keys)), partition)
+                    self.population.load(sketcher.read(stored, _nothing), partition)
                     self.population.tidy_items()
                     # Keys are digests in ascending order, so their first byte tells how far the scan is.
                     progress((partition + next(reversed(stored))[0] / 256) / partitions)

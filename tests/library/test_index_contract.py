@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from sketchcf import Model, synthetic
 from sketchcf.estimates import NOBODY
-from sketchcf.index import lanes, lsh, tiles
+from sketchcf.index import lanes, lsh, postings, tiles
 from sketchcf.index.bands import Banding
 from sketchcf.names import Names
 from sketchcf.population import Population
@@ -21,6 +21,7 @@ from tests.support.oracle import feed
 LSH = {"search": "lsh", "lsh_bands": 8, "lsh_rows": 2}
 INDEXES = {
     "scan": {},
+    "postings": {"search": "scan"},
     "positional": {"scheme": "k-hash"},
     "lsh": LSH,
     "k-hash-lsh": {"scheme": "k-hash", **LSH},
@@ -33,6 +34,11 @@ def whole_buckets():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lsh, "BUCKET_CAP", 5000)
         yield
+
+
+@pytest.fixture(autouse=True)
+def chosen_index(kind, monkeypatch):
+    monkeypatch.setattr(postings, "SPARSE", np.inf if kind is INDEXES["postings"] else 0)
 
 
 class Crowd(NamedTuple):
@@ -180,6 +186,17 @@ def test_stale_lists_do_not_change_the_scores(kind):
         row = row[row["user"] != NOBODY]
         assert len(set(row["user"])) == len(row)
         assert (row["jaccard"] > 0).all()
+
+
+def test_a_floor_leaves_out_lower_scores(kind):
+    model = generated(kind)
+    scores = brute_force(model).scores
+    floor = np.quantile(scores[scores > 0], 0.99, method="nearest")
+    check(model, scores=scores * (scores >= floor), floor=floor)
+
+
+def test_sparse_ratings_with_a_few_heavy_users(kind):
+    check(generated(kind, users=4000, items=20_000, median=1, k=16), sizes=(1, 20, 300))
 
 
 def test_a_required_item(kind):

@@ -105,6 +105,16 @@ def test_changes_leave_no_trace(settings):
     assert live.recommend("nobody", 50) == fresh.recommend("nobody", 50)
 
 
+def test_many_items_of_one_user_equal_single_pairs(monkeypatch):
+    monkeypatch.setattr(predict, "_DEEP_LIST", 400)
+    model = Model(32)
+    model.update(*generate(6000, 300, 20, seed=5))
+    items = [*range(0, 300, 7), 0]
+    together = model.predict_many([7] * len(items), items)
+    assert together == [model.predict(7, item) for item in items]
+    assert any(prediction.support for prediction in together)
+
+
 def test_the_range_shrinks_with_the_ratings():
     model = fitted(([*range(50), "high"], ["a"] * 51, [0.3] * 50 + [9]))
     assert model.predict("high", "a").rating > 1

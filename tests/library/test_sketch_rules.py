@@ -79,7 +79,9 @@ def test_estimates_equal_the_oracles(chosen, events, data):
         assert found.exact == (chosen.scheme == "bottom-k" and oracle.theta(user) == oracle.theta(other) == 1)
 
 
-@pytest.mark.parametrize("levels", [(1, 5), (2, 2), (5, 5), (12, 12), (12, 13), (3, 500), (10**6, 10**6)])
+@pytest.mark.parametrize(
+    "levels", [(1, 5), (2, 2), (5, 5), (12, 12), (12, 13), (16, 17), (256, 257), (3, 500), (10**6, 10**6)]
+)
 @pytest.mark.parametrize("size", [3, 40, 4096])
 def test_users_who_fit_get_exact_values(size, levels):
     random = np.random.default_rng(size)
