@@ -18,7 +18,7 @@ from scripts.broker import HOST, free_port, is_listening
 COMMAND = [sys.executable, "-m", "stream"]
 PATIENCE_SECONDS = 1_800
 # A scrape takes the worker's interpreter for a moment, so a long wait asks less often.
-_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.025, 0.5
+_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.02, 0.5
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -47,20 +47,22 @@ class Service:
     process: psutil.Popen
     log: Path
 
-    def wait_until(self, condition: Callable[[], object]) -> None:
+    def wait_until(self, condition: Callable[[], object], least_pause: float = _SHORTEST_PAUSE) -> None:
         start = time.monotonic()
         while not condition():
             waited = time.monotonic() - start
             if self.process.poll() is not None or waited > PATIENCE_SECONDS:
                 raise RuntimeError(f"sketchcf stopped or hung. Its log ends:\n{self.log.read_text()[-3000:]}")
-            time.sleep(min(max(_PAUSE_SHARE * waited, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            time.sleep(min(max(_PAUSE_SHARE * waited, least_pause), _LONGEST_PAUSE))
 
     def cpu_seconds(self) -> float:
         times = self.process.cpu_times()
         return times.user + times.system
 
     def resident_bytes(self) -> int:
-        return self.process.memory_info().rss
+        """Without the pages of program files, which the system drops and reads again as it likes."""
+        memory = self.process.memory_info()
+        return memory.rss - getattr(memory, "shared", 0)
 
 
 @contextmanager
@@ -84,6 +86,10 @@ def service(bench: Bench, port: int, *arguments: object) -> Iterator[Service]:
 
 class Metrics(dict[str, float]):
     """One scrape. Keys are series as they are exposed, without the `sketchcf_` prefix."""
+
+    @property
+    def accepted(self) -> float:
+        return self['events_total{outcome="accepted"}']
 
     @property
     def applied(self) -> float:

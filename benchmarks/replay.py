@@ -11,6 +11,7 @@ from benchmarks.inputs import Dataset
 from benchmarks.processes import Metrics, Worker
 
 STEPS = "intake", "sketch", "follow", "match"
+_WARM_UP_RUNS = 4
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,19 @@ class Replay:
 
     def seconds_to_sketches(self) -> float:
         """Wait until every event is in a committed sketch."""
+        self._wait_for_intake()
         self.worker.wait_until(lambda: self.worker.metrics().applied >= self.dataset.events)
         return time.perf_counter() - self.start
 
     def seconds_to_settled(self) -> float:
         """Wait until every list is published too."""
+        self._wait_for_intake()
         self.worker.wait_until(self.is_settled)
         return time.perf_counter() - self.start
+
+    def _wait_for_intake(self) -> None:
+        """Scrapes slow the worker, so they are rare until the end is near."""
+        self.worker.wait_until(lambda: self.worker.metrics().accepted >= self.dataset.events, least_pause=0.1)
 
     def is_settled(self) -> bool:
         return has_settled([self.worker.metrics()], self.dataset)
@@ -56,6 +63,12 @@ def replay(
         worker.wait_until(lambda: worker.metrics()["settled"])
         topics.fill(bench.brokers, topic, dataset, encode)
         yield Replay(worker, topic, dataset, time.perf_counter(), worker.metrics())
+
+
+def warm_up(bench: Bench) -> None:
+    """A new broker is slow until Java has compiled its code, which would count against whoever came first."""
+    for _ in range(1 if bench.small else _WARM_UP_RUNS):
+        settled_rate(bench, bench.inputs.light(16_000))
 
 
 def settled_rate(

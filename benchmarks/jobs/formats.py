@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from statistics import median
 
 import fastavro
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -17,7 +18,7 @@ from benchmarks.bench import Bench
 from benchmarks.inputs import Dataset
 from benchmarks.measure import REPEATS, median_seconds
 from benchmarks.processes import command_seconds
-from benchmarks.replay import settled_rate
+from benchmarks.replay import settled_rate, warm_up
 from benchmarks.rows import Row
 from scripts.broker import HOST
 
@@ -47,26 +48,36 @@ _WIRE_HEADER = b"\0\0\0\0\1"  # the zero byte, and schema ID 1
 def run(bench: Bench) -> Iterator[Row]:
     """Mapped JSON, Debezium, Avro, CSV and Parquet, beside plain JSON."""
     dataset = bench.inputs.real("ml-1m")
-    plain = settled_rate(bench, dataset)
-    for name, encode, options in [
-        ("mapped JSON", mapped_json, MAPPED_OPTIONS),
-        ("Debezium", change_event, "--format debezium"),
-    ]:
-        rate = settled_rate(bench, dataset, *options.split(), encode=encode)
-        yield Row(f"{name} topic to settled output", rate, "events/s", PLAIN, plain, at_least=0.6)
-    yield avro(bench, dataset)
-    yield from ingest(bench, dataset, plain)
-
-
-def avro(bench: Bench, dataset: Dataset) -> Row:
+    warm_up(bench)
     with schema_server() as url:
-        rate = settled_rate(bench, dataset, "--format", "avro", "--registry-url", url, encode=avro_record)
-        deserialize = AvroDeserializer(SchemaRegistryClient({"url": url}))
-        records = [avro_record(event) for event in next(topics.event_chunks(dataset))]
-        alone = len(records) / median_seconds(lambda: [deserialize(record) for record in records])
-    return Row(
-        "Avro topic to settled output", rate, "events/s", "its deserializer alone", alone, at_least=0.8
-    )
+        formats = {
+            PLAIN: (topics.plain_json, ""),
+            "mapped JSON": (mapped_json, MAPPED_OPTIONS),
+            "Debezium": (change_event, "--format debezium"),
+            "Avro": (avro_record, f"--format avro --registry-url {url}"),
+        }
+        turns = [
+            [
+                settled_rate(bench, dataset, *options.split(), encode=encode)
+                for encode, options in formats.values()
+            ]
+            for _ in range(REPEATS)
+        ]
+        rates = dict(zip(formats, map(median, zip(*turns, strict=True)), strict=True))
+        alone = avro_deserializer_rate(url, dataset)
+    for name, beside, rate, target in [
+        ("mapped JSON", PLAIN, rates[PLAIN], 0.6),
+        ("Debezium", PLAIN, rates[PLAIN], 0.6),
+        ("Avro", "its deserializer alone", alone, 0.8),
+    ]:
+        yield Row(f"{name} topic to settled output", rates[name], "events/s", beside, rate, at_least=target)
+    yield from ingest(bench, dataset, rates[PLAIN])
+
+
+def avro_deserializer_rate(url: str, dataset: Dataset) -> float:
+    deserialize = AvroDeserializer(SchemaRegistryClient({"url": url}))
+    records = [avro_record(event) for event in next(topics.event_chunks(dataset))]
+    return len(records) / median_seconds(lambda: [deserialize(record) for record in records])
 
 
 def ingest(bench: Bench, dataset: Dataset, worker_rate: float) -> Iterator[Row]:

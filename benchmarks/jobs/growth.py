@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from benchmarks.bench import Bench
 from benchmarks.inputs import Dataset
-from benchmarks.replay import replay
+from benchmarks.replay import replay, warm_up
 from benchmarks.rows import Row
 
 SIZES = 16_000, 160_000, 1_000_000
@@ -25,6 +25,7 @@ class Cost:
 
 def run(bench: Bench) -> Iterator[Row]:
     """16,000, 160,000 and 1,000,000 users through the worker: cost for each event, user and search."""
+    warm_up(bench)
     costs = [cost_of(bench, bench.inputs.light(users)) for users in SIZES]
     for cost in costs:
         title, users = cost.dataset.title, cost.dataset.users

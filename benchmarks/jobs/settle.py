@@ -6,10 +6,11 @@ from statistics import median
 
 from benchmarks import processes, topics
 from benchmarks.bench import Bench
-from benchmarks.measure import REPEATS, timed
-from benchmarks.replay import STEPS, bare_rate, has_settled, replay, settled_rate
+from benchmarks.measure import timed
+from benchmarks.replay import STEPS, bare_rate, has_settled, replay, settled_rate, warm_up
 from benchmarks.rows import Row
 
+TURNS = 7  # for each side, since a run is short
 OTHER_SETTINGS = [
     "--k 64",
     "--k 1024",
@@ -25,12 +26,13 @@ OTHER_SETTINGS = [
 def run(bench: Bench) -> Iterator[Row]:
     """MovieLens 1M from topic to settled output, beside Quix Streams and a bare consumer."""
     dataset = bench.inputs.real("ml-1m")
-    runs = []
-    for _ in range(REPEATS):
+    warm_up(bench)
+    runs, bare_rates = [], []
+    for _ in range(TURNS):
         with replay(bench, dataset) as running:
             runs.append((running.seconds_to_settled(), running.spent()))
+        bare_rates.append(bare_rate(bench, running.topic, dataset))
     rate = dataset.events / median(seconds for seconds, _ in runs)
-    bare = median(bare_rate(bench, running.topic, dataset) for _ in range(REPEATS))
     keyed_topic = topics.new_topic(bench.brokers)
     topics.fill(bench.brokers, keyed_topic, dataset, keyed=True)
 
@@ -41,7 +43,7 @@ def run(bench: Bench) -> Iterator[Row]:
     ours = f"topic to settled output, {dataset.title}", rate, "events/s"
     yield Row(*ours, "Quix Streams with rensa, sketching only", quix_rate(running.topic, False), at_least=10)
     yield Row(*ours, "Quix Streams, input already keyed by user", quix_rate(keyed_topic, True))
-    yield Row(*ours, "a loop that only consumes and decodes", bare, at_least=0.4)
+    yield Row(*ours, "a loop that only consumes and decodes", median(bare_rates), at_least=0.4)
     for step in STEPS:
         yield Row(f"time in the {step} step", median(metrics.seconds(step) for _, metrics in runs), "s")
 
@@ -49,6 +51,7 @@ def run(bench: Bench) -> Iterator[Row]:
 def run_settings(bench: Bench) -> Iterator[Row]:
     """The worker under other settings, and its start on a kept and on a lost disk."""
     dataset = bench.inputs.real("ml-1m")
+    warm_up(bench)
     for options in ["", *OTHER_SETTINGS]:
         rate = settled_rate(bench, dataset, *options.split())
         yield Row(f"topic to settled output, {dataset.title}, {options or 'defaults'}", rate, "events/s")

@@ -7,7 +7,7 @@ from benchmarks import processes, topics
 from benchmarks.bench import Bench
 from benchmarks.inputs import Dataset
 from benchmarks.processes import Metrics
-from benchmarks.replay import STEPS, has_settled
+from benchmarks.replay import STEPS, has_settled, warm_up
 from benchmarks.rows import Row
 
 PARTITIONS = 12
@@ -17,6 +17,7 @@ MOST_MATCHING_PERCENT = {2: 60, 4: 35}
 def run(bench: Bench) -> Iterator[Row]:
     """One, two and four workers on the same backlog: what divides, and what each repeats."""
     dataset = bench.inputs.typical(40_000)
+    warm_up(bench)
     (alone,) = share_backlog(bench, dataset, 1)
     total = sum(map(alone.cpu_seconds, STEPS))
     yield Row(f"one worker's CPU time, {dataset.title}", total, "s")

@@ -7,7 +7,7 @@ import numpy as np
 import rensa
 import similaripy
 
-from benchmarks.measure import resident_bytes, timed
+from benchmarks.measure import REPEATS, resident_bytes, timed
 from benchmarks.peers.lists import rated_matrix, token_lists
 
 # Neighbors in rating data overlap little, so longer bands would find almost none of them.
@@ -25,7 +25,9 @@ def with_similaripy(path: str, queries: list[int], n: int) -> dict:
 
     # Each call first prepares the whole matrix, which a job over all users would pay only once.
     preparation = min(timed(search, queries[:1])[0] for _ in range(2))
-    seconds, scores = timed(search, queries)
+    seconds, scores = sorted((timed(search, queries) for _ in range(REPEATS)), key=lambda run: run[0])[
+        REPEATS // 2
+    ]
     found = [best(user, (row := scores[[user]]).indices, row.data, n) for user in queries]
     return {"seconds": seconds - preparation, "found": found}
 
