@@ -1,6 +1,7 @@
 """Backlogs, which take other paths than live traffic."""
 
 import sys
+from contextlib import closing
 
 from sketchcf.synthetic import generate
 from tests.support.checks import assert_same_lists, lists_of, model_of, rate, rating_events
@@ -45,7 +46,8 @@ def test_events_sent_ahead_are_taken_back_when_their_batch_is_held(pipeline):
     )
     assert pipeline.start(launcher=launcher("intake._ROUTED_AT_ONCE = 100", whole, delivered)).wait() == 1
     events = f"{pipeline.name}-events"
-    assert pipeline.unread("nobody", events) > 0  # aborted records take offsets
+    with closing(pipeline.consumer()) as consumer:  # aborted records take offsets
+        assert consumer.get_watermark_offsets(pipeline.partitions(events)[0], 30)[1] > 0
     assert pipeline.read(events) == []
 
     worker = pipeline.start("--no-stop-on-rejects")
