@@ -28,12 +28,9 @@ HALF_TRUST = 25
 _FETCHED_AHEAD = 32
 
 
-def estimate(profiles: Profiles, rows: Array, others: Profiles, users: Array, items: int, k: int) -> Array:
-    """A table like `users`: row i compares `rows[i]` with each of `users[i]`, which NOBODY may end."""
-    estimates = np.zeros(users.shape, ESTIMATE)
-    estimates["user"] = users
+def estimate(profiles: Profiles, rows: Array, others: Profiles, estimates: Array, items: int, k: int) -> None:
+    """Fill in a table whose users are set: row i compares `rows[i]` with each, and NOBODY may end it."""
     _estimate(profiles, rows, others, np.zeros(items, np.uint16), Paired.of_size(k), estimates)
-    return estimates
 
 
 def shrunk(estimates: Array, correlation: str) -> Array:
@@ -95,12 +92,15 @@ def _look_ahead(profiles: Profiles, rows: Array, others: Profiles, estimates: Ar
     near, far = min(i + 1, len(rows) - 1), min(i + 2, len(rows) - 1)
     prefetch(profiles.heads, rows[far])
     for result in estimates[far][:_FETCHED_AHEAD]:
+        if result.user == NOBODY:
+            break
         prefetch(others.heads, result.user)
     ask_for_items(profiles, rows[near])
     for result in estimates[near][:_FETCHED_AHEAD]:
-        if result.user != NOBODY:
-            ask_for_items(others, result.user)
-            prefetch(others.words, others.heads[result.user].start + others.heads[result.user].count)
+        if result.user == NOBODY:
+            break
+        ask_for_items(others, result.user)
+        prefetch(others.words, others.heads[result.user].start + others.heads[result.user].count)
 
 
 @kernel

@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -14,10 +15,11 @@ from sketchcf.population import Population
 from sketchcf.queries import Id, Queries, names_of
 from sketchcf.reasons import Reason
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.shelf import Shelf
 from sketchcf.signatures import Collisions, Score, Signature, general_correlation
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.records import FormatError
-from sketchcf.sketch.sketcher import SLICE, Change
+from sketchcf.sketch.sketcher import SLICE
 from sketchcf.times import NEVER, ReadingClock
 
 # A batch rewrites every sketch that it touches, so events wait until a query or until there
@@ -35,11 +37,9 @@ class Model(Queries):
     def __init__(self, k: int = SketchSettings.k, **settings: Any) -> None:
         searching = {field.name for field in dataclasses.fields(SearchSettings)} & settings.keys()
         search = SearchSettings(**{name: settings.pop(name) for name in searching})
-        self._records: dict[bytes, bytes] = {}
-        records = self._records
-        super().__init__(
-            Population(SketchSettings(k, **settings), search), lambda keys: [*map(records.get, keys)]
-        )
+        population = Population(SketchSettings(k, **settings), search)
+        self._shelf = Shelf(population)
+        super().__init__(population, self._shelf.sketch_of)
         self._clock = ReadingClock()
         self._horizon = NEVER
         self._waiting = Batch()
@@ -62,17 +62,19 @@ class Model(Queries):
 
     def flush(self) -> None:
         """Apply the events that are waiting. Every query does this first."""
-        population = self._population
+        population, shelf = self._population, self._shelf
         with population.lock:
             if self._waiting.size:
-                self._store(population.sketcher.apply(self._waiting, self._fetch, self._horizon))
+                shelf.apply(self._waiting, self._horizon)
                 self._waiting = Batch()
-                population.tidy_items()
+                population.tidy_items(beforehand=shelf.seal)
             if population.window:
                 self._horizon = max(self._horizon, population.window.horizon())
-                due = population.window.due(self._horizon, 0, len(self._records))
-                self._store(population.sketcher.expire(due, self._fetch, self._horizon))
+                due = population.window.due(self._horizon, 0, sys.maxsize)
+                for change in population.sketcher.expire(due, shelf.fetch, self._horizon):
+                    shelf.put(change)
             if population.has_many_departed():
+                shelf.seal()
                 population.forget_departed()
 
     def signature(self, user: Id) -> Signature:
@@ -80,7 +82,7 @@ class Model(Queries):
         with self._reading() as population:
             name, sketcher = names_of([user], "user"), population.sketcher
             self._known(name)
-            sketch = sketcher.decode(self._fetch(sketcher.keys_of(name.to_bytes())))
+            sketch = self._shelf.sketch_of(name)
             return Signature.of(sketch.entries[: sketch.offsets[-1]], sketcher.items, sketcher.rules)
 
     def collisions(self, user: Id, other: Id) -> Collisions:
@@ -102,7 +104,7 @@ class Model(Queries):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the sketches to one file. A secret hash key is not written."""
         with self._reading() as population:
-            archive.write(path, population.sketch_settings, self._records)
+            archive.write(path, population.sketch_settings, self._shelf.records())
 
     @classmethod
     def load(
@@ -142,18 +144,9 @@ class Model(Queries):
 
     def _restore(self, stored: dict[bytes, bytes | None]) -> None:
         sketcher = self._population.sketcher
-        change = sketcher.read(stored, self._fetch)
+        change = sketcher.read(stored, self._shelf.fetch)
         names = change.users.to_bytes()
         owners = zip(names, sketcher.keys_of(names), stored, strict=True)
         if any(name and due != key for name, due, key in owners):
             raise FormatError("a sketch record is damaged: it is stored under another user's key")
-        self._store([change])
-
-    def _store(self, changes: Iterable[Change]) -> None:
-        for change in changes:
-            for key, record in change.records.items():
-                if record is None:
-                    del self._records[key]
-                else:
-                    self._records[key] = record
-            self._population.load(change)
+        self._shelf.put(change)

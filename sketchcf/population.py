@@ -128,11 +128,12 @@ class Population:
 
     def compare(self, users: Array, others: Array, profiles: Profiles | None = None) -> Array:
         """Estimates between each of `users` and their row of `others`. `profiles` holds outsiders."""
-        estimates = np.empty(others.shape, ESTIMATE)
+        estimates = np.zeros(others.shape, ESTIMATE)
+        estimates["user"] = others
         own, sizes = profiles or self.profiles, (self.items.size, self.sketch_settings.k)
 
         def compare_some(some: slice) -> None:
-            estimates[some] = estimate(own, users[some], self.profiles, others[some], *sizes)
+            estimate(own, users[some], self.profiles, estimates[some], *sizes)
 
         spread(compare_some, len(users), self.threads, most=1024)
         return estimates
@@ -148,7 +149,7 @@ class Population:
         found = self.index.search(self.profiles, users, n, selves=users, listed=listed, threads=self.threads)
         return self.compare(users, found.users)
 
-    def tidy_items(self) -> None:
+    def tidy_items(self, beforehand: Callable[[], None] = lambda: None) -> None:
         """Forget items that no profile holds, once there are many. No change may be pending."""
         if self.items.size <= self._items_in_use + max(self._items_in_use, _SPARE_NAMES):
             return
@@ -159,6 +160,7 @@ class Population:
         if self._items_in_use > 0.75 * self.items.size:
             return
         with self.lock:
+            beforehand()
             self._derived = {}
             renumber_items(self.profiles, np.cumsum(raters > 0) - 1)
             self.items.keep(np.flatnonzero(raters))

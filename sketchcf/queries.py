@@ -1,6 +1,6 @@
 """The questions that sketches answer, the same for a `Model`, a state directory and a worker."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -35,7 +35,7 @@ from sketchcf.results import (
     Weight,
 )
 from sketchcf.settings import MAX_NEIGHBORS, Ranking, require_choice, require_range
-from sketchcf.sketch.sketcher import Fetch
+from sketchcf.sketch.sketches import Sketches
 
 Id: TypeAlias = str | int
 History: TypeAlias = Mapping[Any, float] | Iterable[tuple[Id, float]]
@@ -75,10 +75,10 @@ def _history_columns(history: History) -> tuple[Names, Array]:
 class Queries:
     """Answers from the present sketches. Any thread may ask, and sees each user's sketch whole."""
 
-    def __init__(self, population: Population, fetch: Fetch) -> None:
-        """`fetch` finds stored records by key."""
+    def __init__(self, population: Population, sketch_of: Callable[[Names], Sketches]) -> None:
+        """`sketch_of` finds one user's whole sketch, where the population has only their profile."""
         self._population = population
-        self._fetch = fetch
+        self._sketch_of = sketch_of
 
     @contextmanager
     def _reading(self) -> Iterator[Population]:
@@ -185,7 +185,7 @@ class Queries:
             if rated is not None:
                 subject = Subject.of_history(population, *rated)
             else:
-                subject = Subject.stored(population, self._fetch, name) if name else Subject()
+                subject = Subject.stored(population, name, self._sketch_of(name)) if name else Subject()
             return recommend_items(population, subject, population.items.find(excluded), n, by)
 
     def lookalikes(self, seeds: Column, n: int = 100, *, skip_unknown: bool = False) -> list[Lookalike]:

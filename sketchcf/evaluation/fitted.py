@@ -1,7 +1,5 @@
 """Sketches of fixed ratings, and the same machinery over full lists."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from sketchcf.evaluation.report import MAX_LIST
@@ -9,7 +7,9 @@ from sketchcf.events import Events
 from sketchcf.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.shelf import Shelf
 from sketchcf.sketch.grouping import Batch
+from sketchcf.times import NEVER
 from sketchcf.vocabulary import Vocabulary
 
 
@@ -23,11 +23,9 @@ class _AnySize(SketchSettings):
 class Fitted(Queries):
     def __init__(self, ratings: Events, settings: SketchSettings) -> None:
         self.population = Population(settings, SearchSettings())
-        self._records: dict[bytes, bytes | None] = {}
-        super().__init__(self.population, self._find)
-        for change in self.population.sketcher.apply(Batch(ratings), self._find):
-            self._records.update(change.records)
-            self.population.load(change)
+        self._shelf = Shelf(self.population)
+        super().__init__(self.population, self._shelf.sketch_of)
+        self._shelf.apply(Batch(ratings), NEVER)
 
     @classmethod
     def exactly(cls, ratings: Events) -> "Fitted":
@@ -40,13 +38,10 @@ class Fitted(Queries):
             )
         return cls(ratings, _AnySize(k=longest))
 
-    def _find(self, keys: list[bytes]) -> Sequence[bytes | None]:
-        return [*map(self._records.get, keys)]
-
     @property
     def bytes_per_user(self) -> float:
         """In stored records, with their keys."""
-        return sum(len(key) + len(record or b"") for key, record in self._records.items()) / len(self)
+        return sum(len(key) + len(record) for key, record in self._shelf.records().items()) / len(self)
 
     @property
     def whole_share(self) -> float | None:

@@ -67,9 +67,7 @@ class Index(Derived):
             heaps["user"], heaps["score"] = NOBODY, floor * best.SLACK
             queries = Queries._make([profiles, *(column[chosen] for column in columns), heaps, stamps])
             self._offer_candidates(queries)
-            users, scores = np.empty(heaps.shape, np.int64), np.empty(heaps.shape)
-            best.drain(heaps, users, scores)
-            found.users[chosen], found.scores[chosen] = users, scores
+            best.drain(heaps, chosen, *found)
 
         spread(search_some, count, threads, _BATCH)
         return found

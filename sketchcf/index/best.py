@@ -115,13 +115,13 @@ def start_from_listed(queries: Queries, profiles: Profiles) -> None:
 
 
 @kernel
-def drain(best: Array, users: Array, scores: Array) -> None:
-    """Empty the heaps into rows of users and scores, best first."""
+def drain(best: Array, rows: Array, users: Array, scores: Array) -> None:
+    """Empty the heaps into these rows of users and scores, best first."""
     for query in range(len(best)):
         heap = best[query]
         for last in range(len(heap) - 1, -1, -1):
-            users[query, last] = heap[0].user
-            scores[query, last] = heap[0].score * (heap[0].user != NOBODY)
+            users[rows[query], last] = heap[0].user
+            scores[rows[query], last] = heap[0].score * (heap[0].user != NOBODY)
             if last:
                 moved = heap[last]
                 _replace_worst(heap[:last], moved.score, signed(moved.priority), signed(moved.user))

@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import mix, prefetch, signed
+from sketchcf.arrays import grown, mix, prefetch, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.derived import Maintained
+from sketchcf.estimates import NOBODY
 from sketchcf.index import best
 from sketchcf.index.bands import Banding
 from sketchcf.index.base import Index
 from sketchcf.index.best import Queries
 from sketchcf.index.buckets import Buckets, Layout, ask_for_cell, ask_for_run, bucket_bounds, user_in
-from sketchcf.profiles import Profiles, ProfileTable
+from sketchcf.profiles import Profiles, ProfileTable, ask_for_items
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.sketch.hashing import Items
 
@@ -34,12 +35,16 @@ class LshIndex(Index, Maintained):
         super().__init__(table, items)
         self._banding = Banding.of(sketch_settings, search_settings)
         members = np.sort(members)
-        self._buckets = Buckets(members, table.profiles.heads["priority"][members], self._keys(members))
+        # Keys are kept, since working them out again takes longer than using them.
+        self._keys, self._kept = self._keys_of(table.profiles, members), len(members)
+        self._rows = np.full(len(table.profiles.heads), NOBODY, np.int32)
+        self._rows[members] = np.arange(len(members))
+        self._buckets = Buckets(members, table.profiles.heads["priority"][members], self._keys)
         self._built_users, self._built_entries = len(members), self._buckets.used
 
     @property
     def nbytes(self) -> int:
-        return self._buckets.nbytes
+        return self._buckets.nbytes + self._keys[: self._kept].nbytes + self._rows.nbytes
 
     def prefers_rebuild(self, changes: int) -> bool:
         # A cell that outgrows its room leaves a gap, and as users join, cells get long.
@@ -48,23 +53,37 @@ class LshIndex(Index, Maintained):
 
     def remove(self, users: Array) -> None:
         # A new rating changes few of a user's keys, so `add` moves just those.
-        self._before = self._keys(users), self._present(users)
+        self._was_present = self._present(users)
 
     def add(self, users: Array) -> None:
-        (old, was_present), new, present = self._before, self._keys(users), self._present(users)
-        del self._before
-        moved = (old != new) | (was_present != present)
-        self._buckets.take_out(users, old, moved & was_present)
-        self._buckets.put_in(users, self._table.profiles.heads["priority"][users], new, moved & present)
+        profiles = self._table.profiles
+        self._rows = grown(self._rows, len(profiles.heads), NOBODY)
+        newcomers = users[self._rows[users] == NOBODY]
+        self._rows[newcomers] = np.arange(self._kept, self._kept + len(newcomers))
+        self._kept += len(newcomers)
+        self._keys, rows = grown(self._keys, self._kept), self._rows[users]
+        old, new, present = (
+            self._keys.take(rows, axis=0),
+            self._keys_of(profiles, users),
+            self._present(users),
+        )
+        self._keys[rows] = new
+        moved = (old != new) | (self._was_present != present)
+        self._buckets.take_out(users, old, moved & self._was_present)
+        self._buckets.put_in(users, profiles.heads["priority"][users], new, moved & present)
 
-    def _keys(self, users: Array) -> Array:
-        return self._banding.keys(self._table.profiles, users, self._items.hashes)
+    def _keys_of(self, profiles: Profiles, users: Array) -> Array:
+        return self._banding.keys(profiles, users, self._items.hashes)
 
     def _present(self, users: Array) -> Array:
         return self._table.profiles.heads["count"][users, None] > 0
 
     def _offer_candidates(self, queries: Queries) -> None:
-        keys = self._banding.keys(queries.profiles, queries.rows, self._items.hashes)
+        are_known = queries.profiles is self._table.profiles and queries.rows.max() < len(self._rows)
+        if are_known and (rows := self._rows[queries.rows]).min() != NOBODY:
+            keys = self._keys.take(rows, axis=0)
+        else:
+            keys = self._keys_of(queries.profiles, queries.rows)
         cap = max(BUCKET_CAP, queries.best.shape[1] + 1)
         most = cap * self._banding.bands
         met = _Met(np.empty(most, np.int64), np.zeros(2 << most.bit_length(), np.int64))
@@ -93,11 +112,6 @@ def _is_new(met: _Met, query: int, user: int) -> bool:
 @kernel
 def _gather(layout: Layout, keys: Array, priority: int, cap: int, query: int, met: _Met) -> int:
     """Collect the users who share a bucket with the query. Returns their count."""
-    # Nearly every read misses the cache, so all bands ask before any waits.
-    for band in range(len(keys)):
-        ask_for_cell(layout, band, keys[band])
-    for band in range(len(keys)):
-        ask_for_run(layout, band, keys[band])
     count = 0
     for band in range(len(keys)):
         low, high = bucket_bounds(layout, band, keys[band])
@@ -112,6 +126,13 @@ def _gather(layout: Layout, keys: Array, priority: int, cap: int, query: int, me
 @kernel
 def _search(layout: Layout, profiles: Profiles, queries: Queries, keys: Array, cap: int, met: _Met) -> None:
     for query in range(len(keys)):
+        # Nearly every read misses the cache, so the next queries' buckets are asked for now.
+        near, far = min(query + 1, len(keys) - 1), min(query + 2, len(keys) - 1)
+        for band in range(keys.shape[1]):
+            ask_for_cell(layout, band, keys[far, band])
+            ask_for_run(layout, band, keys[near, band])
+        prefetch(queries.profiles.heads, queries.rows[far])
+        ask_for_items(queries.profiles, queries.rows[near])
         head = queries.profiles.heads[queries.rows[query]]
         if not head.count:
             continue

@@ -145,10 +145,12 @@ def _offer(queries: Queries, query: int, slot: Any, shared: int) -> bool:
 def _count(index: _Lists, items: Array, base: int, tally: _Tally) -> int:
     """Count the items shared with each user who has several. Returns how many share several."""
     counters, repeated = tally.counters, tally.repeated
-    found, zero = np.uint64(0), np.uint16(base)
+    found, zero = np.uint64(0), np.uint32(base)
     for item in items:
-        for slot in _raters(index, item, True):
-            count = max(counters[slot], zero)
+        raters = _raters(index, item, True)
+        for i in range(np.uint64(len(raters))):
+            slot = raters[i]
+            count = max(np.uint32(counters[slot]), zero)
             counters[slot] = count + 1
             repeated[found] = slot
             found += np.uint64(count == zero + 1)
@@ -220,6 +222,10 @@ def _look_ahead(index: _Lists, queries: Queries, query: int) -> None:
         if item < len(index.lists):
             prefetch(index.entries, index.lists[item].start)
             prefetch(index.entries, index.lists[item].plural)
+    for item in items_of(queries.profiles, queries.rows[query]):
+        raters = _raters(index, item, False)
+        for i in range(min(len(raters), 2)):
+            prefetch(index.slots, raters[i])
 
 
 @kernel

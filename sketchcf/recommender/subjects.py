@@ -12,7 +12,8 @@ from sketchcf.names import Names
 from sketchcf.population import Population
 from sketchcf.profiles import Profiles
 from sketchcf.sketch.grouping import Batch
-from sketchcf.sketch.sketcher import Fetch, Sketcher
+from sketchcf.sketch.sketcher import Sketcher
+from sketchcf.sketch.sketches import Sketches
 
 _NO_ITEMS, _NO_FILTER = np.zeros(0, np.int64), np.zeros(0, np.uint32)
 
@@ -24,10 +25,9 @@ class Subject(NamedTuple):
     seen: Array = _NO_FILTER  # the filter of further rated items
 
     @classmethod
-    def stored(cls, population: Population, fetch: Fetch, name: Names) -> Self:
-        sketcher, user = population.sketcher, int(population.find(name)[0])
-        # Even a user without a live entry may have rated items that the sketch dropped.
-        sketch = sketcher.decode(fetch(sketcher.keys_of(name.to_bytes())))
+    def stored(cls, population: Population, name: Names, sketch: Sketches) -> Self:
+        """Even a user without a live entry may have rated items that the sketch dropped."""
+        user = int(population.find(name)[0])
         entries = sketch.entries[: sketch.offsets[1]]
         rated = entries["item"][~np.isnan(entries["rating"])]
         return cls(user, None, rated, sketch.seen[: sketch.seen_offsets[1]])

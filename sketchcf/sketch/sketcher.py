@@ -44,12 +44,19 @@ class Sketcher:
 
     def apply(self, batch: Batch, fetch: Fetch, horizon: int = NEVER) -> Iterator[Change]:
         """What the events do to the records that `fetch` finds. No user is in two changes."""
+        for names, events in self.slices(batch):
+            yield self._rewrite(self.keys_of(names.to_bytes()), names, events, fetch, horizon)
+
+    def slices(self, batch: Batch) -> Iterator[tuple[Names, UserEvents]]:
+        """The batch's users, some at a time, with their events."""
         users, items = batch.users, self._number(batch.items.names)
         offsets, steps = batch.by_user(items, self.items.hashes)
         for first in range(0, users.size, SLICE):
             names = users.names.take(np.arange(first, min(first + SLICE, users.size)))
-            own = UserEvents(offsets[first : first + names.size + 1], steps)
-            yield self._rewrite(self.keys_of(names.to_bytes()), names, own, fetch, horizon)
+            yield names, UserEvents(offsets[first : first + names.size + 1], steps)
+
+    def updated(self, old: Sketches, users: Names, events: UserEvents, horizon: int) -> Sketches:
+        return updated(old, users, events, self.items, self.rules, horizon)
 
     def expire(self, keys: list[bytes], fetch: Fetch, horizon: int) -> Iterator[Change]:
         """These records without their entries dated at or before the horizon."""
@@ -66,10 +73,13 @@ class Sketcher:
             nameless = [key for key, name in zip(stored, names, strict=True) if not name]
             earlier = map(records.user_of, fetch(nameless))
             users = Names.of_bytes([name or next(earlier) for name in names])
-        return self._change(list(stored), stored, sketches._replace(users=users))
+        return self.change(list(stored), stored, sketches._replace(users=users))
 
     def decode(self, stored: Sequence[bytes | None]) -> Sketches:
         return records.decode(stored, self.items, self._number, self.rules)
+
+    def stored(self, users: Names, fetch: Fetch) -> Sketches:
+        return self.decode(fetch(self.keys_of(users.to_bytes())))
 
     def _number(self, names: Names) -> Array:
         with self.lock:
@@ -80,14 +90,14 @@ class Sketcher:
     ) -> Change:
         before = fetch(keys)
         old = self.decode(before)
-        new = updated(old, old.users if users is None else users, events, self.items, self.rules, horizon)
+        new = self.updated(old, old.users if users is None else users, events, horizon)
         after: list[bytes | None] = list(records.encode(new, self.items))
         for row in np.flatnonzero((np.diff(new.offsets) == 0) & (new.heads["mark"] <= horizon)):
             after[row] = None
         changed = {key: now for key, was, now in zip(keys, before, after, strict=True) if now != was}
-        return self._change(keys, changed, new)
+        return self.change(keys, changed, new)
 
-    def _change(self, keys: list[bytes], changed: dict[bytes, bytes | None], sketches: Sketches) -> Change:
+    def change(self, keys: list[bytes], changed: dict[bytes, bytes | None], sketches: Sketches) -> Change:
         ages = {}
         if self.rules.windowed:
             oldest, filled = sketches.heads["mark"].copy(), np.diff(sketches.offsets) > 0

@@ -31,7 +31,8 @@ class State:
     ) -> None:
         self.directory, self.manifest, self.store = directory, manifest, store
         self.population = Population(sketch, search)
-        self.queries = Queries(self.population, self._fetch_anywhere)
+        stored = functools.partial(self.population.sketcher.stored, fetch=self._fetch_anywhere)
+        self.queries = Queries(self.population, stored)
 
     def load(self, progress: Callable[[float], None], only: Names | None = None) -> None:
         """Read every stored sketch into memory, or `only` those of some users."""

@@ -27,7 +27,7 @@ def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings
     def fetch(keys: list[bytes]) -> list[bytes | None]:
         return [records.get(key) for key in keys]
 
-    queries = Queries(population, fetch)
+    queries = Queries(population, lambda user: population.sketcher.stored(user, fetch))
     # A round for each way of writing a time.
     for items, moment in ("abc", 1), ("baa", 2.5), ("ccb", "1970-01-01T00:00:03Z"):
         rows = [

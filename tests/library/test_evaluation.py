@@ -33,7 +33,7 @@ small = st.integers(1, 4)
 def test_the_standing_ratings_are_those_that_a_sketch_keeps(rows):
     history = events_of(*zip(*rows, strict=True))
     model, kept = Fitted(history, SketchSettings()), []
-    sketches = model.population.sketcher.decode(list(model._records.values()))
+    sketches = model.population.sketcher.decode(list(model._shelf.records().values()))
     for user, first, last in zip(
         sketches.users.to_text(), sketches.offsets, sketches.offsets[1:], strict=False
     ):

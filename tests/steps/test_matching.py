@@ -37,8 +37,8 @@ class Driven(Model):
         self.matcher.adopt(range(3))
 
     def flush(self):
-        for change in self._population.sketcher.apply(self._waiting, self._fetch):
-            self._records.update(change.records)
+        for change in self._population.sketcher.apply(self._waiting, self._shelf.fetch):
+            self._shelf._sealed.update(change.records)
             self.matcher.note(self._population.load(change))
         self._waiting = Batch()
 

@@ -39,7 +39,7 @@ def test_piles_that_fill_up_lose_no_event(pipeline):
 def test_events_sent_ahead_are_taken_back_when_their_batch_is_held(pipeline):
     pipeline.send([*(rate(n, "i") for n in range(2000)), *[b"junk"] * 45_000], partition=0)
     # However slow the machine, the good records and the bad share a batch.
-    whole = "from stream.kafka import forwarder; forwarder._BATCH_SECONDS = 8"
+    whole = "from stream.kafka import forwarder; forwarder.GATHERING_SECONDS = 8"
     delivered = (
         "from stream.kafka.transactions import Transactions as T; send = T.send; "
         "T.send = lambda it, records: (send(it, records), it._producer.flush(5))"
