@@ -9,15 +9,14 @@ from stream.kafka.follower import Follower
 from stream.kafka.ownership import Ownership
 from stream.kafka.reader import OffsetGone
 from stream.kafka.settings import TopicSettings
-from stream.kafka.transactions import Aborted, InDoubt, Transactions
+from stream.kafka.transactions import GATHERING_SECONDS, Aborted, InDoubt, Transactions
 from stream.metrics import Metrics
 from stream.state.state import State
 from stream.steps.sampling import PredictionSampler
 
 # A batch rewrites every sketch that it touches, so under a backlog events pile up first.
 _PILE_SECONDS = 30.0
-# A transaction takes in no more partitions after the first of these, and is slow after the second.
-_GATHERING_SECONDS, _SLOW_SECONDS = 1.0, 3.0
+_SLOW_SECONDS = 3.0  # for a transaction
 _FETCH_SECONDS = 0.5
 _EXPIRED_AT_ONCE = 10_000
 
@@ -126,7 +125,7 @@ class Applier:
                     (self._names.rejected, 0): [(None, record) for record in pile.rejected],
                 }
             )
-            if time.monotonic() - started > _GATHERING_SECONDS:
+            if time.monotonic() - started > GATHERING_SECONDS:
                 break
 
     def _sketch(self, number: int) -> list[Change]:

@@ -20,14 +20,13 @@ from stream.kafka.deployment import RESUME, Deployment
 from stream.kafka.ledger import Trust
 from stream.kafka.membership import Membership
 from stream.kafka.reader import CHUNK, OffsetGone, Reader, has_reached, offset_of, partition_of
-from stream.kafka.transactions import Aborted, Records, Transactions
+from stream.kafka.transactions import GATHERING_SECONDS, Aborted, Records, Transactions
 from stream.metrics import Metrics
 from stream.steps.breaker import Breaker, Verdict, fits
 from stream.steps.intake import IntakeBatch, rejected_record
 
 log = logging.getLogger(__name__)
 
-_BATCH_SECONDS = 1.0
 _BATCH_BYTES = 64 * 2**20
 _DECODER_PAUSE = _ASKING_SECONDS = 2.0
 
@@ -127,7 +126,7 @@ class Forwarder:
 
     def _read(self) -> bool:
         """Add waiting records to the batch. False if some could not be decoded yet."""
-        deadline, self.has_backlog = time.monotonic() + _BATCH_SECONDS, False
+        deadline, self.has_backlog = time.monotonic() + GATHERING_SECONDS, False
         try:
             if self._undecoded:
                 self._decode()

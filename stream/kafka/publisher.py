@@ -3,9 +3,12 @@
 import time
 from collections import defaultdict
 
+import numpy as np
+
+from sketchcf.compiled import Array
 from stream.kafka.cluster import Partition
 from stream.kafka.ownership import Ownership
-from stream.kafka.transactions import Aborted
+from stream.kafka.transactions import GATHERING_SECONDS, Aborted, Records, Transactions
 from stream.metrics import Metrics
 from stream.steps.agenda import OWN_CHANGE, UNCHECKED
 from stream.steps.match import Matcher, Round
@@ -19,11 +22,20 @@ _SMALLEST_ROUND, _LARGEST_ROUND = 512, 8192
 _BACKLOG_SECONDS, _BACKLOG_SHARE = 5.0, 0.05
 # While events flow, other users' lists get this share of the time. After this long without, all of it.
 _SWEEP_SHARE, _QUIET_SECONDS = 0.4, 1.0
+_PART = 2000  # lists for each thread; fewer would share too little of the index
 _LATENCIES_SAMPLED = 256
 
 
 class Publisher:
-    def __init__(self, output: str, matcher: Matcher, ownership: Ownership, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        output: str,
+        matcher: Matcher,
+        ownership: Ownership,
+        transactions: Transactions,
+        metrics: Metrics,
+    ) -> None:
+        self._transactions, self._threads = transactions, matcher.threads
         self._output, self._matcher, self._ownership, self._metrics = output, matcher, ownership, metrics
         self._lists_a_second = 20_000.0
         self._next_in_backlog: float | None = None
@@ -44,31 +56,47 @@ class Publisher:
         fitting = long if quiet else short if backlog else max(short, min(long, self._matcher.changed_users))
         size = int(min(_LARGEST_ROUND, max(_SMALLEST_ROUND, fitting)))
         sweep = quiet or started >= self._next_sweep
-        done = self._matcher.search(size, UNCHECKED if sweep else OWN_CHANGE)
-        # A round may have to build the index anew, which takes long among many users.
-        pause = max(_BACKLOG_SECONDS, (time.monotonic() - started) / _BACKLOG_SHARE)
-        self._next_in_backlog = started + pause if backlog else None
-        if done is None:
-            return False
-        self._publish(done)
+        users = self._matcher.choose(size, UNCHECKED if sweep else OWN_CHANGE)
+        searched = 0 if users is None else self._publish(users)
         spent = time.monotonic() - started
-        if len(done.searched) >= size // 2:
-            self._lists_a_second = max(self._lists_a_second / 2, len(done.searched) / spent)
+        # A round may have to build the index anew, which takes long among many users.
+        self._next_in_backlog = started + max(_BACKLOG_SECONDS, spent / _BACKLOG_SHARE) if backlog else None
+        if users is None:
+            return False
+        if searched >= min(size // 2, _PART):
+            self._lists_a_second = max(self._lists_a_second / 2, searched / spent)
         if sweep:
             self._next_sweep = started + min(spent, 2 * _ROUND_SECONDS) / _SWEEP_SHARE
         return True
 
-    def _publish(self, done: Round) -> None:
-        records: dict[Partition, list[tuple[bytes, bytes | None]]] = defaultdict(list)
+    def _publish(self, users: Array) -> int:
+        """Returns how many lists were searched. Kafka takes each part while the next one is."""
+        parts: list[Round] = []
+        started, count = time.monotonic(), len(users) // (_PART * self._threads)
+        try:
+            for some in np.array_split(users, max(1, count)):
+                parts.append(self._matcher.search_for(some))
+                if parts[-1].keys:
+                    self._transactions.send(self._records(parts[-1]))
+                if time.monotonic() - started > GATHERING_SECONDS:
+                    break
+            if written := {number for part in parts for number in part.partitions}:
+                self._ownership.commit({}, {number: self._ownership.active[number] for number in written})
+        except Aborted:
+            return 0
+        finally:
+            self._transactions.abandon()
+        for part in parts:
+            self._account_for(part)
+        return sum(len(part.searched) for part in parts)
+
+    def _records(self, done: Round) -> Records:
+        records: dict[Partition, list[tuple[bytes | None, bytes | None]]] = defaultdict(list)
         for number, key, value in zip(done.partitions, done.keys, done.values, strict=True):
             records[self._output, number].append((key, value))
-        if records:
-            try:
-                self._ownership.commit(
-                    records, {number: self._ownership.active[number] for _, number in records}
-                )
-            except Aborted:
-                return
+        return records
+
+    def _account_for(self, done: Round) -> None:
         latencies = self._matcher.commit(done)
         for latency in latencies[:: 1 + len(latencies) // _LATENCIES_SAMPLED].tolist():
             self._metrics.publish_latency.observe(latency)

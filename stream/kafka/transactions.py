@@ -32,6 +32,8 @@ _CONFIG = {
     "queue.buffering.max.kbytes": 65_536,
 }
 _WAIT = 1.0
+# Readers wait behind an open transaction, so a step begins no more work for one after this long.
+GATHERING_SECONDS = 1.0
 # This many fencings within the span mean that two workers keep taking one ID from each other.
 # Transactions that time out are fenced too, but cannot follow each other so fast.
 _FENCINGS, _FENCING_SPAN = 5, 39.0
@@ -83,10 +85,7 @@ class Transactions:
         self._producer = self._new_producer()
 
     def send(self, records: Records) -> None:
-        """Send records ahead of their `commit`, while the caller works on. Raises Aborted.
-
-        The caller must `commit` or `abandon` within a second or two, since readers wait behind them.
-        """
+        """Send records ahead of their `commit`, while the caller works on. Raises Aborted."""
         with self._failing_as(Aborted):
             if not self._is_open:
                 self._began, self._ends, self._written = time.monotonic(), {}, Counter()

@@ -65,7 +65,7 @@ class Worker:
         closing.callback(self._forwarder.close)
         self._applier = Applier(names, state, self._ownership, self._follower, transactions, metrics)
         self._backlog = Backlog(deployment, self._forwarder, self._ownership, self._follower)
-        self._publisher = Publisher(names.output, self._matcher, self._ownership, metrics)
+        self._publisher = Publisher(names.output, self._matcher, self._ownership, transactions, metrics)
         window = state.population.window
         steps = self._forwarder, self._ownership, self._applier
         self._horizon = window and HorizonKeeper(window, deployment, *steps)

@@ -54,6 +54,10 @@ class Matcher:
         self._next_review = 0.0
 
     @property
+    def threads(self) -> int:
+        return self._population.threads
+
+    @property
     def nbytes(self) -> int:
         return self._published.nbytes(self._known)
 
@@ -118,7 +122,11 @@ class Matcher:
         self._event_time[own[self._event_time[own] == 0]] = event_time
 
     def search(self, most: int, lowest: int = UNCHECKED) -> Round | None:
-        """Search up to `most` lists, of the `lowest` urgency or above. None if there was nothing to do."""
+        users = self.choose(most, lowest)
+        return None if users is None else self.search_for(users)
+
+    def choose(self, most: int, lowest: int) -> Array | None:
+        """Up to `most` users to search for, of the `lowest` urgency or above. None if nothing is to do."""
         if self._changed_since and not self._challenge and time.monotonic() >= self._next_review:
             self._review(self._changed_since)
         challenge = self._challenge if lowest == UNCHECKED else None
@@ -126,8 +134,9 @@ class Matcher:
             self._advance(challenge)
         width = self._settings.neighbors * (1 if self._settings.rank_by == "jaccard" else POOL)
         users = self._agenda.take(min(most, _ESTIMATES_AT_ONCE // width), time.monotonic(), lowest)
-        if not len(users) and not challenge:
-            return None
+        return users if len(users) or challenge else None
+
+    def search_for(self, users: Array) -> Round:
         population, settings = self._population, self._settings
         present = population.profiles.heads["count"][users] > 0
         estimates = np.zeros((len(users), settings.neighbors), ESTIMATE)
