@@ -11,7 +11,7 @@ import numpy as np
 from sketchcf.compiled import Array
 from sketchcf.derived import Derived, Maintained
 from sketchcf.estimates import ESTIMATE, NOBODY, estimate, shrunk
-from sketchcf.index.bands import band_shape
+from sketchcf.index.bands import check_bands
 from sketchcf.index.base import Index
 from sketchcf.index.lsh import LshIndex
 from sketchcf.index.positional import PositionalIndex
@@ -36,8 +36,7 @@ _SPARE_NAMES = 20_000
 
 class Population:
     def __init__(self, sketch: SketchSettings, search: SearchSettings) -> None:
-        if search.search == "lsh":
-            band_shape(sketch, search)  # refuses now what would fail at the first search
+        check_bands(sketch, search)
         self.sketch_settings, self.search_settings = sketch, search
         self.threads = search.threads or cores_given()
         self.sketcher = Sketcher(sketch)

@@ -33,6 +33,12 @@ def band_shape(sketch: SketchSettings, search: SearchSettings) -> tuple[int, int
     return int(bands), int(rows)
 
 
+def check_bands(sketch: SketchSettings, search: SearchSettings) -> None:
+    """Refuse now what would fail at the first search."""
+    if search.search == "lsh":
+        band_shape(sketch, search)
+
+
 def _bands_needed(jaccard: float, rows: int) -> int:
     return 1 if jaccard == 1 else math.ceil(math.log1p(-_FOUND) / math.log1p(-(jaccard**rows)))
 

@@ -39,10 +39,8 @@ def worker(api: bool, port: ApiSettings, **settings: Any) -> None:
     stop = stop_signals()
     with ExitStack() as closing:
         serving = closing.enter_context(_worker_api(port)) if api else None
-        from sketchcf.population import Population
         from stream.kafka.service import ServiceSettings, run_worker
 
-        Population(settings["sketch"], settings["search"])  # refuses a conflict before any topic is made
         run_worker(ServiceSettings(**settings), stop, serving)
 
 

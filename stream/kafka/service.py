@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 
+from sketchcf.index.bands import check_bands
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.formats import FormatSettings, make_decoder
@@ -45,6 +46,7 @@ def run_worker(
 ) -> None:
     """Run until `stop` is set. `serving` is entered once there are sketches to query."""
     vitals, names, sketch = Vitals(stop), settings.topics, settings.sketch
+    check_bands(sketch, settings.search)
     check_for_worker(settings.worker.state, sketch)
     make_decoder(settings.formats)  # so that a missing extra is reported before any topic is made
     with suppress(Stopping), ExitStack() as closing:

@@ -4,6 +4,7 @@ import dataclasses
 
 import msgspec
 
+from sketchcf.index.postings import PostingsIndex
 from sketchcf.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
@@ -28,12 +29,12 @@ def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings
         return [records.get(key) for key in keys]
 
     queries = Queries(population, lambda user: population.sketcher.stored(user, fetch))
-    # A round for each way of writing a time.
-    for items, moment in ("abc", 1), ("baa", 2.5), ("ccb", "1970-01-01T00:00:03Z"):
+    # A round for each way of writing a time. The last has many events for each user.
+    for items, moment, repeats in ("abc", 1, 1), ("baa", 2.5, 1), ("ccb", "1970-01-01T00:00:03Z", 20):
         rows = [
             msgspec.json.encode({"user": user, "item": item, "rating": user, "timestamp": moment})
             for user, item in enumerate(items, 1)
-        ]
+        ] * repeats
         batch = IntakeBatch(2)
         batch.add(decoder.decode([*rows], None, clock.advance(len(rows))), len(rows), 0, [])
         batch.route()
@@ -46,6 +47,9 @@ def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings
             matcher.remember(dict(zip(done.keys, done.values, strict=True)))
         queries.predict("1", "c")
     population.sketcher.read(records, fetch)
+    if sketch.scheme == "bottom-k" and search.search == "scan":  # ratings can become sparse at any time
+        members = population.members()
+        PostingsIndex(population.table, population.items, members).search(population.profiles, members, 1)
     queries.similarity("1", 2)
     if sketch.seen_filter:
         queries.recommend("1")
