@@ -1,5 +1,6 @@
 """The same shape of ratings at three sizes, through the worker."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,6 +11,7 @@ from benchmarks.replay import replay, warm_up
 from benchmarks.rows import Row
 
 SIZES = 16_000, 160_000, 1_000_000
+SEARCH_SECONDS = 30  # a sample: the largest size would take many minutes to settle
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,8 @@ def cost_of(bench: Bench, dataset: Dataset) -> Cost:
     with replay(bench, dataset) as running:
         worker = running.worker
         to_sketches = running.seconds_to_sketches()
-        sketched = worker.metrics()
-        running.seconds_to_settled()
+        sketched, deadline = worker.metrics(), time.monotonic() + SEARCH_SECONDS
+        worker.wait_until(lambda: running.is_settled() or time.monotonic() > deadline)
         last = worker.metrics()
         searching = last.since(sketched)
         return Cost(
@@ -52,5 +54,5 @@ def cost_of(bench: Bench, dataset: Dataset) -> Cost:
             to_sketches / dataset.events,
             searching.seconds("match") / max(1, searching.searched),
             last["index_bytes"],
-            running.resident_when_idle(),
+            worker.resident_bytes(),
         )
