@@ -7,7 +7,7 @@ from typing import Any
 from confluent_kafka.schema_registry import Schema
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 
-_HEADER_BYTES = 5
+HEADER_BYTES = 5
 # Records read in one call. Secret keys part them, so that no record can pass for two or borrow from the next.
 _AT_ONCE = 256
 _KEYS = [secrets.token_urlsafe(9) for _ in range(_AT_ONCE)]
@@ -35,8 +35,8 @@ class AvroReader:
         rows: list[Any] = []
         for first in range(0, len(values), _AT_ONCE):
             some = values[first : first + _AT_ONCE]
-            entries = [key + value[_HEADER_BYTES:] for key, value in zip(_WRITTEN_KEYS, some, strict=False)]
-            found: Any = self._many(b"".join([bytes(_HEADER_BYTES), _count(len(some)), *entries, _count(0)]))
+            entries = [key + value[HEADER_BYTES:] for key, value in zip(_WRITTEN_KEYS, some, strict=False)]
+            found: Any = self._many(b"".join([bytes(HEADER_BYTES), _count(len(some)), *entries, _count(0)]))
             if list(found) != _KEYS[: len(some)]:
                 raise ValueError("a record is shorter or longer than its schema says")
             rows += found.values()
@@ -55,4 +55,4 @@ class _Deserializer(AvroDeserializer):
 
 
 def _after_header(value: bytes, *_: Any) -> io.BytesIO:
-    return io.BytesIO(value[_HEADER_BYTES:])
+    return io.BytesIO(value[HEADER_BYTES:])

@@ -20,14 +20,13 @@ try:
     from confluent_kafka.schema_registry.error import SchemaRegistryError
     from confluent_kafka.schema_registry.json_schema import JSONDeserializer
 
-    from stream.formats.avro import AvroReader
+    from stream.formats.avro import HEADER_BYTES, AvroReader
     from stream.formats.protobuf import ProtobufReader
 except ImportError as error:
     raise StreamError(
         f"the Schema Registry's formats need sketchcf's registry extra, pip install '.[registry]' ({error})"
     ) from None
 
-_HEADER_BYTES = 5
 _FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}
 # The worker offers the records again, so a request fails quickly and is not retried here.
 _CLIENT_DEFAULTS = {"timeout": 2, "max.retries": 0}
@@ -49,7 +48,7 @@ class Registry:
 
     def load(self, value: bytes) -> Any:
         """A record's fields. Raises `Refused` if it is bad, and DecoderUnavailable if that cannot be told."""
-        read = self._readers.get(value[:_HEADER_BYTES]) or self._reader(value[:_HEADER_BYTES])
+        read = self._readers.get(value[:HEADER_BYTES]) or self._reader(value[:HEADER_BYTES])
         try:
             return read(value)
         except (DecoderUnavailable, Refused):
@@ -64,7 +63,7 @@ class Registry:
 
         def load(value: bytes) -> Any:
             try:
-                return convert(readers[value[:_HEADER_BYTES]](value), struct)
+                return convert(readers[value[:HEADER_BYTES]](value), struct)
             except Exception as error:
                 raise ValueError from error
 
@@ -74,7 +73,7 @@ class Registry:
         """Structs for Avro records of schemas met before, if all are good."""
         rows: list[Any] = []
         try:
-            for header, run in groupby(values, itemgetter(slice(_HEADER_BYTES))):
+            for header, run in groupby(values, itemgetter(slice(HEADER_BYTES))):
                 if not isinstance(reader := self._readers.get(header), AvroReader):
                     return None
                 rows += reader.read_together(list(run))
@@ -83,7 +82,7 @@ class Registry:
             return None
 
     def _reader(self, header: bytes) -> Callable[[bytes], Any]:
-        if len(header) < _HEADER_BYTES or header[0] != 0:
+        if len(header) < HEADER_BYTES or header[0] != 0:
             raise Refused("the record does not start with the Schema Registry's zero byte and schema ID")
         number = _schema_id(header)
         schema = None if number in self._unknown else self._schemas.find(number)
@@ -105,7 +104,7 @@ class Registry:
 
 
 def _schema_id(value: bytes) -> int:
-    return int.from_bytes(value[1:_HEADER_BYTES], "big")
+    return int.from_bytes(value[1:HEADER_BYTES], "big")
 
 
 class _Schemas:
