@@ -80,13 +80,14 @@ class Matcher:
 
     def remember(self, records: Mapping[bytes, bytes | None]) -> None:
         """Take in lists that were published earlier. Raises FormatError for a record that is not one."""
-        users = self._population.number(Names.of_bytes(list(records)))
-        values = [value for value in records.values() if value is not None]
-        estimates, lengths = parse_lists(values, self._population, self._settings.neighbors)
+        lists = {key: value for key, value in records.items() if value is not None}
+        users, estimates, lengths = parse_lists(lists, self._population, self._settings.neighbors)
         self._grow()
-        self._published.clear(users)
-        self._misshapen[users] = False
-        users = users[np.array([value is not None for value in records.values()], bool)]
+        # A tombstone's key gets no number: it is an erased user's, or no ID at all.
+        deleted = self._population.users.find(Names.of_bytes([key for key in records if key not in lists]))
+        deleted = deleted[deleted != NOBODY]
+        self._published.clear(deleted)
+        self._misshapen[deleted] = False
         self._published.set(users, estimates)
         self._misshapen[users] = (lengths > self._settings.neighbors) | self._out_of_order(estimates)
 
@@ -147,7 +148,7 @@ class Matcher:
         )
         self._floor[users] = estimates["jaccard"][:, -1]
         differs = self._published.differ(users, estimates) | self._misshapen[users]
-        changed, estimates = users[differs], estimates[differs]
+        changed, estimates = users[differs], estimates.compress(differs, axis=0)
         keys, values = population.users.names.take(changed).to_bytes(), list[bytes | None]()
         values += render(changed, estimates, population.users.names)
         for row in np.flatnonzero(estimates["user"][:, 0] == NOBODY).tolist():

@@ -78,10 +78,14 @@ class Published:
         self._table = _Table(numbers[members], values, support)
 
 
-def parse_lists(values: list[bytes], population: Population, width: int) -> tuple[Array, Array]:
-    """Output records as rows of estimates, at most `width` long, and each record's full length."""
+def parse_lists(
+    records: dict[bytes, bytes], population: Population, width: int
+) -> tuple[Array, Array, Array]:
+    """Output records as users, their rows of at most `width` estimates, and each list's full length."""
+    users = Names.of_bytes(list(records))
     try:
-        lists = [_DECODER.decode(value).neighbors for value in values]
+        users.to_text()
+        lists = [_DECODER.decode(value).neighbors for value in records.values()]
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise FormatError(f"a record is not a list of neighbors ({error})") from None
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
@@ -99,7 +103,7 @@ def parse_lists(values: list[bytes], population: Population, width: int) -> tupl
     }
     for name, column in columns.items():
         estimates[name][filled] = np.fromiter(column, ESTIMATE[name], len(flat))
-    return estimates, lengths
+    return population.number(users), estimates, lengths
 
 
 @inlined

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from sketchcf import Model, population
 from sketchcf.sketch.grouping import Batch
+from sketchcf.sketch.records import FormatError
 from sketchcf.synthetic import generate
 from stream.settings import ListSettings
 from stream.steps import agenda, challenge, match
@@ -136,6 +137,16 @@ def test_a_restart_with_other_list_settings_republishes(lists):
     driven.restart(lists)
     assert driven.settle()
     assert driven.lists() == lists_of(driven, lists.neighbors, lists.rank_by)
+
+
+def test_a_key_that_is_no_id_is_harmless_as_a_tombstone_and_refused_with_a_list():
+    driven = Driven(ListSettings(4))
+    driven.output[b"\xff"] = None
+    driven.restart(ListSettings(4))
+    driven.update(*generate(30, 20, seed=1))
+    assert sorted(driven.settle()) == sorted(driven.users())
+    with pytest.raises(FormatError, match="not a list of neighbors"):
+        driven.matcher.remember({b"\xff": driven.output[b"0"]})
 
 
 def test_a_round_that_is_not_committed_comes_again():
