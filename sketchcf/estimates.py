@@ -28,14 +28,21 @@ HALF_TRUST = 25
 _FETCHED_AHEAD = 32
 
 
-def estimate(profiles: Profiles, rows: Array, others: Profiles, estimates: Array, items: int, k: int) -> None:
+def estimate(profiles: Profiles, rows: Array, estimates: Array, items: int, k: int) -> None:
     """Fill in a table whose users are set: row i compares `rows[i]` with each, and NOBODY may end it."""
-    _estimate(profiles, rows, others, np.zeros(items, np.uint16), Paired.of_size(k), estimates)
+    _estimate(profiles, rows, np.zeros(items, np.uint16), Paired.of_size(k), estimates)
 
 
 def shrunk(estimates: Array, correlation: str) -> Array:
     """A correlation drawn toward zero where few items support it."""
     return estimates[correlation] * estimates["shared"] / (estimates["shared"] + HALF_TRUST)
+
+
+def best_correlated(pool: Array, correlation: str, n: int) -> Array:
+    """The n estimates of each row whose shrunk correlation is highest."""
+    scores = np.nan_to_num(shrunk(pool, correlation), nan=-2.0)
+    scores[pool["user"] == NOBODY] = -3.0
+    return np.take_along_axis(pool, np.argsort(-scores, axis=1, kind="stable")[:, :n], axis=1)
 
 
 def cosine_and_hamming(profiles: Profiles, users: Array, estimates: Array) -> Array:
@@ -87,37 +94,35 @@ def pair_up(item_levels: Array, others: Profiles, other: Any, paired: Paired) ->
 
 
 @inlined
-def _look_ahead(profiles: Profiles, rows: Array, others: Profiles, estimates: Array, i: int) -> None:
+def _look_ahead(profiles: Profiles, rows: Array, estimates: Array, i: int) -> None:
     """Ask for the next row's profiles, and for the heads of the one after."""
     near, far = min(i + 1, len(rows) - 1), min(i + 2, len(rows) - 1)
     prefetch(profiles.heads, rows[far])
     for result in estimates[far][:_FETCHED_AHEAD]:
         if result.user == NOBODY:
             break
-        prefetch(others.heads, result.user)
+        prefetch(profiles.heads, result.user)
     ask_for_items(profiles, rows[near])
     for result in estimates[near][:_FETCHED_AHEAD]:
         if result.user == NOBODY:
             break
-        ask_for_items(others, result.user)
-        prefetch(others.words, others.heads[result.user].start + others.heads[result.user].count)
+        ask_for_items(profiles, result.user)
+        prefetch(profiles.words, profiles.heads[result.user].start + profiles.heads[result.user].count)
 
 
 @kernel
-def _estimate(
-    profiles: Profiles, rows: Array, others: Profiles, item_levels: Array, paired: Paired, estimates: Array
-) -> None:
+def _estimate(profiles: Profiles, rows: Array, item_levels: Array, paired: Paired, estimates: Array) -> None:
     for i in range(len(rows)):
         head = profiles.heads[rows[i]]
-        _look_ahead(profiles, rows, others, estimates, i)
+        _look_ahead(profiles, rows, estimates, i)
         focus(profiles, rows[i], item_levels)
         for result in estimates[i]:
             if result.user == NOBODY:
                 break
-            other = others.heads[result.user]
-            shared = pair_up(item_levels, others, result.user, paired)
+            other = profiles.heads[result.user]
+            shared = pair_up(item_levels, profiles, result.user, paired)
             result.shared, result.exact = shared, head.theta == 1 and other.theta == 1
-            result.jaccard = jaccard(profiles, rows[i], others, result.user, shared)
+            result.jaccard = jaccard(profiles, rows[i], profiles, result.user, shared)
             result.kendall = result.spearman = np.nan
             if shared > 1:
                 result.kendall = kendall(paired, shared, signed(head.grades), signed(other.grades))

@@ -10,7 +10,7 @@ import numpy as np
 
 from sketchcf.compiled import Array
 from sketchcf.derived import Derived, Maintained
-from sketchcf.estimates import ESTIMATE, NOBODY, estimate, shrunk
+from sketchcf.estimates import ESTIMATE, NOBODY, best_correlated, estimate
 from sketchcf.index.bands import check_bands
 from sketchcf.index.base import Index
 from sketchcf.index.lsh import LshIndex
@@ -27,9 +27,11 @@ from sketchcf.threads import cores_given, spread
 from sketchcf.vocabulary import Vocabulary
 
 D = TypeVar("D", bound=Derived)
+T = TypeVar("T")
 
 # Ranking by correlation chooses among this many times the wanted number, taken by overlap.
 POOL = 10
+_ESTIMATES_AT_ONCE = 10_000  # few enough for the processor's cache
 # Unused names are forgotten once they outnumber both the used ones and this.
 _SPARE_NAMES = 20_000
 
@@ -125,28 +127,40 @@ class Population:
         sparse = is_sparse(self.profiles, members, self.items.size)
         return (PostingsIndex if sparse else ScanIndex)(self.table, self.items, members)
 
-    def compare(self, users: Array, others: Array, profiles: Profiles | None = None) -> Array:
-        """Estimates between each of `users` and their row of `others`. `profiles` holds outsiders."""
+    def compare(self, users: Array, others: Array) -> Array:
+        """Estimates between each of `users` and their row of `others`."""
         estimates = np.zeros(others.shape, ESTIMATE)
         estimates["user"] = others
-        own, sizes = profiles or self.profiles, (self.items.size, self.sketch_settings.k)
-
-        def compare_some(some: slice) -> None:
-            estimate(own, users[some], self.profiles, estimates[some], *sizes)
-
-        spread(compare_some, len(users), self.threads, most=1024)
+        estimate(self.profiles, users, estimates, self.items.size, self.sketch_settings.k)
         return estimates
 
     def neighbors(self, users: Array, n: int, rank_by: Ranking, listed: Array | None = None) -> Array:
         """Each user's n best, as a row of estimates. Users who are `listed` win ties in overlap."""
-        if rank_by != "jaccard":
-            # The pool must not depend on what was listed, or a restart would choose anew.
-            pool = self.neighbors(users, POOL * n, "jaccard")
-            scores = np.nan_to_num(shrunk(pool, rank_by), nan=-2.0)
-            scores[pool["user"] == NOBODY] = -3.0
-            return np.take_along_axis(pool, np.argsort(-scores, axis=1, kind="stable")[:, :n], axis=1)
-        found = self.index.search(self.profiles, users, n, selves=users, listed=listed, threads=self.threads)
-        return self.compare(users, found.users)
+        # NumPy copies bytes ten times as fast as it does fields.
+        parts = self.map_neighbors(lambda _, estimates: estimates.view(np.uint8), users, n, rank_by, listed)
+        return np.concatenate(parts).view(ESTIMATE) if parts else np.empty((0, n), ESTIMATE)
+
+    def map_neighbors(
+        self,
+        use: Callable[[Array, Array], T],
+        users: Array,
+        n: int,
+        rank_by: Ranking,
+        listed: Array | None = None,
+    ) -> list[T]:
+        """What `use` makes of some users and their `neighbors`, part by part, while other threads work on."""
+        by_overlap = rank_by == "jaccard"
+        # A pool must not depend on what was listed, or a restart would choose anew.
+        width, listed = (n, listed) if by_overlap else (POOL * n, None)
+        found = self.index.search(
+            self.profiles, users, width, selves=users, listed=listed, threads=self.threads
+        )
+
+        def finish(some: slice) -> T:
+            estimates = self.compare(users[some], found.users[some])
+            return use(users[some], estimates if by_overlap else best_correlated(estimates, rank_by, n))
+
+        return spread(finish, len(users), self.threads, max(1, _ESTIMATES_AT_ONCE // width))
 
     def tidy_items(self, beforehand: Callable[[], None] = lambda: None) -> None:
         """Forget items that no profile holds, once there are many. No change may be pending."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from itertools import chain
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -37,6 +38,7 @@ from sketchcf.results import (
 from sketchcf.settings import MAX_NEIGHBORS, Ranking, require_choice, require_range
 from sketchcf.sketch.sketches import Sketches
 
+T = TypeVar("T")
 Id: TypeAlias = str | int
 History: TypeAlias = Mapping[Any, float] | Iterable[tuple[Id, float]]
 
@@ -128,14 +130,17 @@ class Queries:
         self, users: Column, n: int = 20, rank_by: Ranking = "jaccard"
     ) -> list[list[Neighbor]]:
         """`neighbors` for each user, in order, and much faster than one at a time."""
-        return [row for found in self._search(users, n, rank_by) for row in self._described(*found)]
+        return self._search(users, n, rank_by, self._described)
 
     def neighbor_records(
         self, users: Column, n: int = 20, rank_by: Ranking = "jaccard"
     ) -> list[NeighborList]:
         """`neighbors_many` in the form that the worker publishes."""
-        searches = self._search(users, n, rank_by)
-        return [row for found in searches for row in as_records(*found, self._population.users.names)]
+
+        def describe(numbers: Array, estimates: Array) -> list[NeighborList]:
+            return as_records(numbers, estimates, self._population.users.names)
+
+        return self._search(users, n, rank_by, describe)
 
     def predict(self, user: Id, item: Id, weight: Weight = "kendall") -> Prediction:
         """The rating that the user would give, from the item's raters weighted by rank correlation.
@@ -204,16 +209,20 @@ class Queries:
             names = population.users.names.take(np.unique(users[users != NOBODY]))
         return find_lookalikes(self._reading, names, n)
 
-    def _search(self, users: Column, n: int, rank_by: Ranking) -> Iterator[tuple[Array, Array]]:
-        """User numbers and their neighbors' estimates, with the lock held while each batch is used."""
+    def _search(
+        self, users: Column, n: int, rank_by: Ranking, describe: Callable[[Array, Array], list[T]]
+    ) -> list[T]:
+        """`describe` takes user numbers and their neighbors' estimates, and gives something for each user."""
         require_range("n", n, 1, MAX_NEIGHBORS)
         require_choice("rank_by", rank_by, Ranking)
         names = names_of(users, "user")
         batch = max(64, _BATCH * 20 // max(20, n if rank_by == "jaccard" else POOL * n))
+        rows: list[T] = []
         for first in range(0, names.size, batch):
             with self._reading() as population:
                 known = self._known(Names(names.offsets[first : first + batch + 1], names.data))
-                yield known, population.neighbors(known, n, rank_by)
+                rows += chain(*population.map_neighbors(describe, known, n, rank_by))
+        return rows
 
     def _described(self, users: Array, estimates: Array) -> list[list[Neighbor]]:
         more = cosine_and_hamming(self._population.profiles, users, estimates)

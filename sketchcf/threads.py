@@ -5,6 +5,9 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def cores_given() -> int:
@@ -17,8 +20,8 @@ def cores_given() -> int:
     return min(cores, math.ceil(quota / period))
 
 
-def spread(work: Callable[[slice], object], count: int, threads: int, most: int, least: int = 64) -> None:
-    """Call `work` on slices that cover `count` rows, each of `most` rows or fewer.
+def spread(work: Callable[[slice], T], count: int, threads: int, most: int, least: int = 64) -> list[T]:
+    """What `work` gives for slices that cover `count` rows in order, each of `most` rows or fewer.
 
     Slices under `least` rows are not worth a thread.
     """
@@ -26,8 +29,6 @@ def spread(work: Callable[[slice], object], count: int, threads: int, most: int,
     size = math.ceil(count / (threads * math.ceil(count / (threads * most)))) if count else 1
     slices = [slice(first, min(first + size, count)) for first in range(0, count, size)]
     if threads == 1:
-        for rows in slices:
-            work(rows)
-    else:
-        with ThreadPoolExecutor(threads, "sketchcf") as pool:
-            list(pool.map(work, slices))
+        return list(map(work, slices))
+    with ThreadPoolExecutor(threads, "sketchcf") as pool:
+        return list(pool.map(work, slices))

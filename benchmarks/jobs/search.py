@@ -1,11 +1,13 @@
 """Each user's top 20, from no earlier list."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import median
 
 from benchmarks.bench import Bench
 from benchmarks.inputs import Dataset
 from benchmarks.library import loaded_model, neighbor_numbers
-from benchmarks.measure import median_seconds
+from benchmarks.measure import TURNS, median_seconds, timed
 from benchmarks.recall import recalls
 from benchmarks.rows import Row
 
@@ -38,21 +40,24 @@ def run_threads(bench: Bench) -> Iterator[Row]:
     """The search on two threads beside one."""
     dataset = bench.inputs.typical(160_000)
     queries = dataset.sample_users(8 * QUERIES, bench.seed)
-    one, two = (1e6 * search_alone(bench, dataset, queries, threads)[0] / len(queries) for threads in (1, 2))
+    searches = [searcher(bench, dataset, queries, threads) for threads in (1, 2)]
+    turns = [[timed(search)[0] for search in searches] for _ in range(TURNS)]
+    one, two = (1e6 * median(seconds) / len(queries) for seconds in zip(*turns, strict=True))
     yield Row(f"top {TOP} on two threads, {dataset.title}", two, "µs", "one thread", one, at_least=1.7)
 
 
-def search_alone(bench: Bench, dataset: Dataset, queries: list[int], threads: int) -> tuple[float, list]:
-    model = loaded_model(dataset.path, bench.hash_key, threads)
-    lists = model.neighbors_many(queries, n=TOP)  # builds the index and loads the kernels
-    return median_seconds(lambda: model.neighbors_many(queries, n=TOP)), neighbor_numbers(lists)
+def searcher(bench: Bench, dataset: Dataset, queries: list[int], threads: int) -> Callable[[], list]:
+    search = partial(loaded_model(dataset.path, bench.hash_key, threads).neighbors_many, queries, n=TOP)
+    search()  # builds the index and loads the kernels
+    return search
 
 
 def compare(
     bench: Bench, dataset: Dataset, targets: dict[str, float], min_recall: float | None = None
 ) -> Iterator[Row]:
     queries = dataset.sample_users(QUERIES, bench.seed, MIN_RATINGS)
-    seconds, found = search_alone(bench, dataset, queries, threads=1)
+    search = searcher(bench, dataset, queries, threads=1)
+    seconds, found = median_seconds(search), neighbor_numbers(search())
     peers = {
         name: bench.peer(function, path=dataset.path, queries=queries[:count], n=TOP)
         for name, (function, count) in PEERS.items()

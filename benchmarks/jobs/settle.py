@@ -6,11 +6,10 @@ from statistics import median
 
 from benchmarks import processes, topics
 from benchmarks.bench import Bench
-from benchmarks.measure import timed
+from benchmarks.measure import TURNS, timed
 from benchmarks.replay import STEPS, bare_rate, has_settled, replay, settled_rate, warm_up
 from benchmarks.rows import Row
 
-TURNS = 7  # for each side, since a run is short
 OTHER_SETTINGS = [
     "--k 64",
     "--k 1024",
