@@ -40,6 +40,11 @@ class Replay:
         self.worker.wait_until(self.is_settled)
         return time.perf_counter() - self.start
 
+    def resident_when_idle(self) -> int:
+        self.worker.wait_until(self.is_settled)
+        time.sleep(2)  # lets the last batch's buffers go
+        return self.worker.resident_bytes()
+
     def _wait_for_intake(self) -> None:
         """Scrapes slow the worker, so they are rare until the end is near."""
         self.worker.wait_until(lambda: self.worker.metrics().accepted >= self.dataset.events, least_pause=0.1)

@@ -18,12 +18,11 @@ def run(bench: Bench) -> Iterator[Row]:
     """160,000 users through the worker: backlog, bytes written, memory, idle cost and freshness."""
     fewer, dataset = bench.inputs.typical(16_000), bench.inputs.typical(160_000)
     with replay(bench, fewer) as running:
-        running.seconds_to_settled()
-        fewer_bytes = resident_when_idle(running)
+        fewer_bytes = running.resident_when_idle()
     with replay(bench, dataset) as running:
         to_sketches, to_settled = running.seconds_to_sketches(), running.seconds_to_settled()
         metrics = running.spent()
-        added_bytes = (resident_when_idle(running) - fewer_bytes) / (dataset.users - fewer.users)
+        added_bytes = (running.resident_when_idle() - fewer_bytes) / (dataset.users - fewer.users)
         yield Row(
             f"backlog to committed sketches, {dataset.title}",
             dataset.events / to_sketches,
@@ -39,11 +38,6 @@ def run(bench: Bench) -> Iterator[Row]:
         yield Row("an idle worker's share of a core", idle_percent(bench, running), "%", at_most=2)
         yield from live_traffic(bench, running, dataset)
     yield from memory(bench, dataset, added_bytes)
-
-
-def resident_when_idle(running: Replay) -> int:
-    time.sleep(2)  # lets the last batch's buffers go
-    return running.worker.resident_bytes()
 
 
 def bytes_written(bench: Bench, running: Replay) -> Iterator[Row]:

@@ -1,6 +1,5 @@
 """The same shape of ratings at three sizes, through the worker."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,7 +10,6 @@ from benchmarks.replay import replay, warm_up
 from benchmarks.rows import Row
 
 SIZES = 16_000, 160_000, 1_000_000
-SEARCH_SECONDS = 30  # a sample: the largest size would take many minutes to settle
 
 
 @dataclass(frozen=True)
@@ -19,6 +17,7 @@ class Cost:
     dataset: Dataset
     seconds_per_event: float
     seconds_per_list: float
+    seconds_to_settled: float
     index_bytes: float
     resident_bytes: int
 
@@ -34,6 +33,7 @@ def run(bench: Bench) -> Iterator[Row]:
         yield Row(
             f"the same for each user searched among, {title}", 1e9 * cost.seconds_per_list / users, "ns"
         )
+        yield Row(f"backlog to settled output, {title}", cost.seconds_to_settled, "s")
         yield Row(f"profiles, index and lists for each user, {title}", cost.index_bytes / users, "bytes")
         yield Row(f"resident memory, {title}", cost.resident_bytes / 1e6, "MB")
     for fewer, more in pairwise(costs):
@@ -43,16 +43,13 @@ def run(bench: Bench) -> Iterator[Row]:
 
 def cost_of(bench: Bench, dataset: Dataset) -> Cost:
     with replay(bench, dataset) as running:
-        worker = running.worker
-        to_sketches = running.seconds_to_sketches()
-        sketched, deadline = worker.metrics(), time.monotonic() + SEARCH_SECONDS
-        worker.wait_until(lambda: running.is_settled() or time.monotonic() > deadline)
-        last = worker.metrics()
-        searching = last.since(sketched)
+        to_sketches, to_settled = running.seconds_to_sketches(), running.seconds_to_settled()
+        spent = running.spent()
         return Cost(
             dataset,
             to_sketches / dataset.events,
-            searching.seconds("match") / max(1, searching.searched),
-            last["index_bytes"],
-            worker.resident_bytes(),
+            spent.seconds("match") / spent.searched,
+            to_settled,
+            running.worker.metrics()["index_bytes"],
+            running.resident_when_idle(),
         )
