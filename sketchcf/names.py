@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from sketchcf.arrays import move, offsets_of, signed
+from sketchcf.arrays import move, offsets_of, signed, write
 from sketchcf.compiled import Array, inlined, kernel
 
 MAX_ID_BYTES = 1024
@@ -128,10 +128,30 @@ def spell(magnitude: Any, negative: bool, data: Array, at: int) -> int:
     return at + digits
 
 
+@inlined
+def _eight_digits(value: int) -> int:
+    """A byte for each digit, the first lowest. Each step divides all parts of the word at once."""
+    fours = value // 10_000 | value % 10_000 << 32
+    upper = fours * 5243 >> 19 & 0x7F_0000007F  # by 100
+    twos = upper | (fours - 100 * upper) << 16
+    upper = twos * 103 >> 10 & 0x000F_000F_000F_000F  # by 10
+    return upper | (twos - 10 * upper) << 8 | 0x30303030_30303030
+
+
 @kernel
 def _spell_integers(values: Array, names: Names) -> None:
+    at = 0
     for i in range(len(values)):
-        names.offsets[i + 1] = spell(np.uint64(abs(values[i])), values[i] < 0, names.data, names.offsets[i])
+        if 0 <= values[i] < 10**8:
+            # Without branches, since IDs of mixed lengths would be mispredicted.
+            digits = 1
+            for limit in 10, 10**2, 10**3, 10**4, 10**5, 10**6, 10**7:
+                digits += values[i] >= limit
+            write(names.data, at, _eight_digits(values[i]) >> 64 - 8 * digits)
+            at += digits
+        else:
+            at = spell(np.uint64(abs(values[i])), values[i] < 0, names.data, at)
+        names.offsets[i + 1] = at
 
 
 @inlined
