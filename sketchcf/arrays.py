@@ -1,5 +1,8 @@
 """Small tools for flat arrays."""
 
+import math
+import mmap
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,15 +14,32 @@ from sketchcf.compiled import Array, inlined, kernel
 
 # In a kernel: any whole number as a plain `int`, which there has 64 bits and a sign.
 signed: Any = np.int64
+_OWN_PAGES_FROM, _HUGE_PAGES_FROM = 2**20, 2**22  # bytes
+
+
+def reserved(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Zeroes that take no memory until they are written. `np.zeros` would reuse freed memory and clear it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _OWN_PAGES_FROM or np.dtype(dtype).hasobject:
+        return np.zeros(shape, dtype)
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if size >= _HUGE_PAGES_FROM:
+        with suppress(AttributeError, OSError):  # only some kernels of Linux have them
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, dtype).reshape(shape)
+
+
+def _whole(array: Array) -> Array:
+    """The same memory without fields, which NumPy would copy one by one."""
+    return array.view(f"V{array.itemsize}") if array.dtype.names else array
 
 
 def grown(array: Array, length: int, fill: Any = 0) -> Array:
     """The array itself if it has `length` rows, else a longer copy with room to spare."""
     if length <= len(array):
         return array
-    # The spare room of a zeroed array takes no memory until it is written.
-    larger = np.zeros((max(length, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
+    larger = reserved((max(length, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
+    np.copyto(_whole(larger[: len(array)]), _whole(array))
     if fill:
         larger[len(array) :] = fill
     return larger

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import first_at_least, grown, mix, move, prefetch, signed
+from sketchcf.arrays import first_at_least, grown, mix, move, prefetch, reserved, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.sketch import minima
 from sketchcf.sketch.hashing import Family
@@ -230,8 +230,7 @@ class ProfileTable:
     def keep(self, users: Array, room: int = 0) -> None:
         """Keep only these users, numbered from 0, and close the gaps."""
         old = self.profiles
-        # Room that is never written takes no memory.
-        words = np.zeros(3 * (self._live + room), np.uint32)
+        words = reserved((3 * (self._live + room),), np.uint32)
         self.profiles = Profiles.over(np.zeros(len(users), HEAD), words, old.positions)
         self._used = self._live = _put(self.profiles, 0, np.arange(len(users)), old, users)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import first_at_least, grown, move, prefetch, signed
+from sketchcf.arrays import first_at_least, grown, move, prefetch, reserved, signed
 from sketchcf.compiled import Array, inlined, kernel
 
 CELL = np.dtype([("start", "i8"), ("count", "i4"), ("room", "i4")], align=True)
@@ -27,8 +27,7 @@ class Buckets:
     def __init__(self, users: Array, priorities: Array, keys: Array) -> None:
         """Takes users in ascending order, and a priority and a row of keys for each."""
         cells = np.zeros((keys.shape[1], len(users) // _USERS_A_CELL + 64), CELL)
-        # Room that is never written takes no memory.
-        entries = np.zeros(2 * (keys.size + cells.size), np.uint64)
+        entries = reserved((2 * (keys.size + cells.size),), np.uint64)
         self.layout = Layout(cells, entries, np.zeros(0, np.uint32))
         self.used = 0
         self._note(users, priorities)

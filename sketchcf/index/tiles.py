@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import signed
+from sketchcf.arrays import reserved, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.estimates import NOBODY
 from sketchcf.index.lanes import BITS, WORDS
@@ -33,7 +33,7 @@ class Tiles(NamedTuple):
 
     @classmethod
     def with_room(cls, tiles: int, item_rows: Array) -> Self:
-        words = np.zeros(tiles * TILE_WORDS + WORDS, np.int64)
+        words = reserved((tiles * TILE_WORDS + WORDS,), np.int64)
         bitmaps = words[-words.ctypes.data % 64 // 8 :]  # each bitmap in one cache line
         limits, slots = np.zeros(tiles, LIMITS), np.zeros(tiles * BITS, SLOT)
         limits["smallest"], limits["theta"], limits["count"] = np.inf, 1, np.iinfo(np.int32).max

@@ -18,6 +18,7 @@ from stream.kafka.deployment import Deployment
 from stream.kafka.settings import ClusterSettings, TopicSettings, WorkerSettings
 from stream.kafka.vitals import Stopping, Vitals
 from stream.kafka.worker import Worker
+from stream.memory import keep_little_free_memory
 from stream.probes import serving_probes
 from stream.settings import ListSettings, MetricsSettings
 from stream.state.manifest import Manifest
@@ -49,6 +50,7 @@ def run_worker(
     check_bands(sketch, settings.search)
     check_for_worker(settings.worker.state, sketch)
     make_decoder(settings.formats)  # so that a missing extra is reported before any topic is made
+    keep_little_free_memory()
     with suppress(Stopping), ExitStack() as closing:
         metrics_url = closing.enter_context(serving_probes(settings.metrics, vitals.metrics, vitals.health))
         deployment = Deployment(Cluster(settings.cluster), names, sketch, settings.lists)
