@@ -82,7 +82,7 @@ def first_at_least(values: Array, wanted: Any) -> int:
     low, span = 0, len(values)
     while span > 1:
         half = span >> 1
-        low += half * (values[low + half - 1] < wanted)
+        low = choose(values[low + half - 1] < wanted, low + half, low)
         span -= half
     return low + (span == 1 and values[low] < wanted)
 
@@ -129,6 +129,18 @@ def write(typing: Any, data: Any, at: Any, value: Any) -> Any:
         builder.store(arguments[2], pointer, align=1)
 
     return types.void(data, types.intp, value), generate
+
+
+@intrinsic
+def choose(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """In a kernel: one of two whole numbers. The compiler would turn a plain choice into a branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.intp(types.boolean, types.intp, types.intp), generate
 
 
 @intrinsic

@@ -61,7 +61,7 @@ def items_of(profiles: Profiles, user: int) -> Array:
 def ask_for_items(profiles: Profiles, user: int) -> None:
     """Start fetching a profile into the cache. The processor follows on from its first lines by itself."""
     head = profiles.heads[user]
-    for word in range(0, min(signed(head.count), 96), 16):
+    for word in range(0, min(signed(head.count), 256) + 15, 16):
         prefetch(profiles.words, head.start + word)
 
 

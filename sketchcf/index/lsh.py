@@ -19,8 +19,8 @@ from sketchcf.sketch.hashing import Items
 
 # Popular items flood some buckets. A query takes this many from one, or enough to fill its list.
 BUCKET_CAP = 32
-# Candidates between asking for a profile and reading it.
-_AHEAD = 8
+# Queries under way at once: one gathers candidates, one waits for their profiles, and one scores them.
+_STAGES = 3
 
 
 class LshIndex(Index, Maintained):
@@ -86,14 +86,16 @@ class LshIndex(Index, Maintained):
             keys = self._keys_of(queries.profiles, queries.rows)
         cap = max(BUCKET_CAP, queries.best.shape[1] + 1)
         most = cap * self._banding.bands
-        met = _Met(np.empty(most, np.int64), np.zeros(2 << most.bit_length(), np.int64))
+        users, counts = np.empty((_STAGES, most + 1), np.int32), np.zeros(_STAGES, np.int64)
+        met = _Met(users, counts, np.zeros(2 << most.bit_length(), np.int64))
         _search(self._buckets.layout, self._table.profiles, queries, keys, cap, met)
 
 
 class _Met(NamedTuple):
-    """One query's distinct candidates."""
+    """The distinct candidates of the queries under way, which take the rows in turn."""
 
     users: Array
+    counts: Array
     slots: Array  # open addressing; one more than the query, above the user. Other queries' slots are free.
 
 
@@ -109,43 +111,47 @@ def _is_new(met: _Met, query: int, user: int) -> bool:
     return True
 
 
+@inlined
+def _candidates(met: _Met, query: int) -> Array:
+    return met.users[query % _STAGES][: met.counts[query % _STAGES]]
+
+
 @kernel
 def _gather(layout: Layout, keys: Array, priority: int, cap: int, query: int, met: _Met) -> int:
     """Collect the users who share a bucket with the query. Returns their count."""
-    count = 0
-    for band in range(len(keys)):
-        low, high = bucket_bounds(layout, band, keys[band])
+    users, count = met.users[query % _STAGES], 0
+    near, far = min(query + 1, len(keys) - 1), min(query + 2, len(keys) - 1)
+    for band in range(keys.shape[1]):
+        ask_for_cell(layout, band, keys[far, band])
+        ask_for_run(layout, band, keys[near, band])
+        low, high = bucket_bounds(layout, band, keys[query, band])
         # Each user reads their own part of a flooded bucket, so that nobody is everyone's neighbor.
         low += max(high - low - cap + 1, 0) * priority >> 31
         for entry in layout.entries[low : min(high, low + cap)]:
-            met.users[count] = user_in(entry)
+            users[count] = user_in(entry)
             count += _is_new(met, query, user_in(entry))
     return count
 
 
 @kernel
 def _search(layout: Layout, profiles: Profiles, queries: Queries, keys: Array, cap: int, met: _Met) -> None:
-    for query in range(len(keys)):
-        # Nearly every read misses the cache, so the next queries' buckets are asked for now.
-        near, far = min(query + 1, len(keys) - 1), min(query + 2, len(keys) - 1)
-        for band in range(keys.shape[1]):
-            ask_for_cell(layout, band, keys[far, band])
-            ask_for_run(layout, band, keys[near, band])
-        prefetch(queries.profiles.heads, queries.rows[far])
-        ask_for_items(queries.profiles, queries.rows[near])
-        head = queries.profiles.heads[queries.rows[query]]
-        if not head.count:
-            continue
-        count = _gather(layout, keys[query], signed(head.priority), cap, query, met)
-        best.stamp(queries, query)
-        for i in range(-2 * _AHEAD, count):
-            if i + 2 * _AHEAD < count:
-                prefetch(profiles.heads, met.users[i + 2 * _AHEAD])
-            if 0 <= i + _AHEAD < count:
-                start = profiles.heads[met.users[i + _AHEAD]].start
-                prefetch(profiles.words, start)
-                prefetch(profiles.words, start + 16)
-            if i >= 0:
+    # Nearly every read misses the cache, so each is asked for a query before it is needed.
+    last = len(keys) - 1
+    for turn in range(len(keys) + _STAGES - 1):
+        if turn <= last:
+            prefetch(queries.profiles.heads, queries.rows[min(turn + 1, last)])
+            head = queries.profiles.heads[queries.rows[turn]]
+            count = _gather(layout, keys, signed(head.priority), cap, turn, met) if head.count else 0
+            met.counts[turn % _STAGES] = count
+            for user in _candidates(met, turn):
+                prefetch(profiles.heads, user)
+        if 0 <= turn - 1 <= last:
+            ask_for_items(queries.profiles, queries.rows[turn - 1])
+            for user in _candidates(met, turn - 1):
+                ask_for_items(profiles, user)
+        if turn >= 2:
+            query = turn - 2
+            best.stamp(queries, query)
+            for user in _candidates(met, query):
                 # A listed user who is no longer a candidate must go, or lists would depend on their past.
-                user = met.users[i]
-                best.offer(queries, query, profiles, user, best.place_in_list(queries, query, user))
+                best.offer(queries, query, profiles, signed(user), best.place_in_list(queries, query, user))

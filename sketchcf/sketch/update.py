@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sketchcf.arrays import move
+from sketchcf.arrays import choose, move
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.names import Names
 from sketchcf.sketch import retention, seen
@@ -27,7 +27,7 @@ def _place_of(entries: Array, size: int, item_hash: Any) -> int:
     low, span = 0, size
     while span > 1:
         half = span >> 1
-        low += half * (entries[low + half - 1].hash < item_hash)
+        low = choose(entries[low + half - 1].hash < item_hash, low + half, low)
         span -= half
     return low + (span == 1 and entries[low].hash < item_hash)
 
