@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import first_at_least, grown, mix, move, prefetch, reserved, signed
+from sketchcf.arrays import grown, mix, move, prefetch, reserved, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.sketch import minima
 from sketchcf.sketch.hashing import Family
@@ -22,8 +22,17 @@ HEAD = np.dtype(
     ],
     align=True,
 )
-_FEW_GRADES = 16
+_LANES = 8
+_LOWEST, _HIGHEST = np.int32(-(2**31)), np.int32(2**31 - 1)
 _BELOW_ONE = float(np.nextafter(1.0, 0.0))
+
+
+class _Grading(NamedTuple):
+    """Room to work on one user's ratings, as `_ordered` bits."""
+
+    ratings: Array
+    levels: Array
+    distinct: Array
 
 
 class Profiles(NamedTuple):
@@ -46,7 +55,7 @@ class Profiles(NamedTuple):
         users, positions = len(sketches.heads), rules.k * rules.positional
         words = np.empty(3 * sketches.offsets[-1] + positions * users, np.uint32)
         profiles = cls.over(np.zeros(users, HEAD), words, positions)
-        scratch = np.empty(rules.most_entries, bool), np.empty(rules.k + _FEW_GRADES, np.float32)
+        scratch = np.empty(rules.most_entries, bool), _Grading(*np.empty((3, rules.k + _LANES), np.int32))
         _build(sketches, family, rules.k, Minima.of_size(positions), *scratch, profiles)
         return profiles
 
@@ -110,14 +119,30 @@ def _priority(name: Array) -> Any:
 
 
 @inlined
-def _level(distinct: Array, grades: int, rating: Any) -> int:
-    """How many of the distinct ratings are lower. Infinity pads a short row, for one vector comparison."""
-    if grades > _FEW_GRADES:
-        return first_at_least(distinct[:grades], rating)
-    lower = 0
-    for grade in range(_FEW_GRADES):
-        lower += distinct[grade] < rating
-    return lower
+def _ordered(bits: Any) -> Any:
+    """Turns a float's bits into a whole number that sorts as the float does, and back."""
+    return np.int32(bits ^ (bits >> 31 & _HIGHEST))
+
+
+@kernel
+def _grade(grading: _Grading, count: int) -> int:
+    """Fill in the levels and the distinct ratings, and return how many those are.
+
+    Each pass finds the next higher rating. Scales are short, and passes over whole vectors beat sorting.
+    """
+    padded = -(-count // _LANES) * _LANES
+    ratings, levels = grading.ratings[:padded], grading.levels[:padded]
+    ratings[count:], levels[:] = _LOWEST, -1
+    grades, last = 0, _LOWEST
+    while True:
+        following = _HIGHEST
+        for i in range(len(ratings)):
+            following = min(following, ratings[i] if ratings[i] > last else _HIGHEST)
+            levels[i] += ratings[i] > last
+        if following == _HIGHEST:
+            return grades
+        grading.distinct[grades] = last = following
+        grades += 1
 
 
 @kernel
@@ -137,7 +162,7 @@ def _build(
     k: int,
     found: Minima,
     sampled: Array,
-    distinct: Array,
+    grading: _Grading,
     profiles: Profiles,
 ) -> None:
     start = 0
@@ -154,32 +179,25 @@ def _build(
             for holder in found.holders:
                 sampled[holder] = True
 
-        count, grades = 0, 0
-        distinct[:_FEW_GRADES] = np.inf
+        count = 0
         for i in range(len(entries)):
-            rating = entries[i].rating
-            sampled[i] &= not np.isnan(rating)
-            if sampled[i]:
+            if sampled[i] and not np.isnan(entries[i].rating):
                 profiles.words[start + count] = entries[i].item
+                grading.ratings[count] = _ordered(np.float32(entries[i].rating + 0).view(np.int32))
                 count += 1
-                place = _level(distinct, grades, rating)
-                if place == grades or distinct[place] != rating:
-                    move(distinct, place + 1, distinct, place, grades - place)
-                    distinct[place] = rating
-                    grades += 1
         if not count:
             continue
-        head.start, head.count, head.grades = start, count, grades
+        head.start, head.count, head.grades = start, count, _grade(grading, count)
         head.priority = _priority(
             sketches.users.data[sketches.users.offsets[user] : sketches.users.offsets[user + 1]]
         )
-        move(profiles.floats, _grades_start(head), distinct, 0, grades)
-        levels, bit, bits = profiles.words[start + count : _grades_start(head)], 0, _level_bits(head)
-        levels[:] = 0
-        for i in range(len(entries)):
-            if sampled[i]:
-                levels[bit >> 5] |= _level(distinct, grades, entries[i].rating) << (bit & 31)
-                bit += bits
+        for grade in range(head.grades):
+            profiles.words[_grades_start(head) + grade] = _ordered(grading.distinct[grade])
+        word, bit, bits = 0, 0, _level_bits(head)
+        for level in grading.levels[:count]:
+            word = (word if bit & 31 else 0) | level << (bit & 31)
+            profiles.words[start + count + (bit >> 5)] = word
+            bit += bits
 
         if profiles.positions:
             signature = signature_of(profiles, user)
