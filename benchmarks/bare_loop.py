@@ -25,8 +25,10 @@ def consume_seconds(brokers: str, topic: str, events: int) -> float:
             "group.id": uuid.uuid4().hex,
             "auto.offset.reset": "earliest",
             "enable.auto.commit": False,
-            "fetch.queue.backoff.ms": 5,
+            "fetch.queue.backoff.ms": 1,
             "fetch.wait.max.ms": 10,
+            "queued.min.messages": 30_000,
+            "fetch.max.bytes": 2**20,
         }
     )
     consumer.subscribe([topic])

@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _BATCH_BYTES = 64 * 2**20
 _DECODER_PAUSE = _ASKING_SECONDS = 2.0
+# Small records in a short queue are still in the processor's cache when their turn comes.
+_TUNING = {"queued.min.messages": 30_000, "fetch.max.bytes": 2**20}
 
 
 class Forwarder:
@@ -46,7 +48,8 @@ class Forwarder:
         self._decoding = hashlib.sha256(repr((formats, sorted(names.input))).encode()).hexdigest()[:16]
         self._breaker = Breaker() if stop_on_rejects else None
         self.member = Membership(cluster, names.intake_group, names.input, metrics)
-        self.reader = Reader(cluster, names.intake_group, f"retention has deleted unread events; {RESUME}")
+        remedy = f"retention has deleted unread events; {RESUME}"
+        self.reader = Reader(cluster, names.intake_group, remedy, _TUNING)
         self._committed: Offsets = {}
         self._batch = IntakeBatch(deployment.partitions)
         self._undecoded: list[Message] = []

@@ -31,7 +31,7 @@ _ROOM = 48 * 2**20
 # With this many events, and so many for each user, a larger batch would save little.
 _AMPLE_EVENTS, _AMPLE_FOR_A_USER = 500_000, 160
 # A change of partitions waits for the fetch under way.
-_FETCH_WAIT_MS = 50
+_TUNING = {"fetch.wait.max.ms": 50}
 _ASKING_SECONDS, _PATIENCE = 1.0, 0.05
 
 
@@ -70,7 +70,7 @@ class Pile:
 class Inbox:
     def __init__(self, cluster: Cluster, topic: str, group: str, remedy: str) -> None:
         self._cluster, self._topic = cluster, topic
-        self._reader = Reader(cluster, group, remedy, _FETCH_WAIT_MS)
+        self._reader = Reader(cluster, group, remedy, _TUNING)
         self._known_ends: Offsets = {}  # the reader hears only of the partitions that it reads
         self._awaited: Offsets = {}
         self.piles: dict[int, Pile] = {}

@@ -1,7 +1,7 @@
 """Reading committed records from given offsets, outside any consumer group."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
@@ -18,10 +18,11 @@ _CONFIG = {
     "fetch.queue.backoff.ms": 5,  # at the default, a full queue stalls reading for a second
     "fetch.error.backoff.ms": 100,
     "queued.max.messages.kbytes": 16_384,
+    "fetch.wait.max.ms": 200,
     "topic.metadata.refresh.interval.ms": 10_000,
 }
-# Larger calls are slower for each record.
-CHUNK = 2000
+# Records a call: enough to spread the fixed cost of decoding, and few enough for the cache.
+CHUNK = 4000
 
 
 class OffsetGone(StreamError):
@@ -29,10 +30,10 @@ class OffsetGone(StreamError):
 
 
 class Reader:
-    def __init__(self, cluster: Cluster, group: str, remedy: str, fetch_wait_ms: int = 200) -> None:
+    def __init__(self, cluster: Cluster, group: str, remedy: str, tuning: Mapping[str, int] | None = None) -> None:
         """`group` is never joined. `remedy` says what to do when an offset is gone."""
         self._cluster = cluster
-        self._consumer = cluster.consumer({"group.id": group, "fetch.wait.max.ms": fetch_wait_ms, **_CONFIG})
+        self._consumer = cluster.consumer({"group.id": group, **_CONFIG, **(tuning or {})})
         self._remedy = remedy
         self.positions: Offsets = {}  # the next offset of each partition being read
         self._topics: set[str] = set()
