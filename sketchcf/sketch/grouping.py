@@ -44,7 +44,9 @@ class Batch:
             self.add(events)
 
     def add(self, events: Events) -> None:
-        self._steps = grown(self._steps, self.size + events.size)
+        if self.size + events.size > len(self._steps):
+            # Generously, since copies take time and spare room takes no memory.
+            self._steps = grown(self._steps[: self.size], 4 * self.size + events.size)
         for first in range(0, events.size, _NUMBERED_AT_ONCE):
             rows, bounds = (
                 slice(first, first + _NUMBERED_AT_ONCE),
