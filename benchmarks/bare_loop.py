@@ -5,7 +5,7 @@ import time
 import uuid
 
 import msgspec
-from confluent_kafka import Consumer
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 BATCH = 2_000
 
@@ -16,14 +16,13 @@ class Event(msgspec.Struct, gc=False):
     rating: float
 
 
-def consume_seconds(brokers: str, topic: str, events: int) -> float:
-    """From the first record read to the last one decoded."""
+def consume(brokers: str, topic: str, events: int) -> float:
+    """Wait for the events, and give the Unix time at which the last one was decoded."""
     gc.disable()
     consumer = Consumer(
         {
             "bootstrap.servers": brokers,
             "group.id": uuid.uuid4().hex,
-            "auto.offset.reset": "earliest",
             "enable.auto.commit": False,
             "fetch.queue.backoff.ms": 1,
             "fetch.wait.max.ms": 10,
@@ -31,17 +30,17 @@ def consume_seconds(brokers: str, topic: str, events: int) -> float:
             "fetch.max.bytes": 2**20,
         }
     )
-    consumer.subscribe([topic])
+    partitions = consumer.list_topics(topic, 60).topics[topic].partitions
+    consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in partitions])
     decode = msgspec.json.Decoder(Event).decode
-    messages = consumer.consume(1, 60)
-    start = time.perf_counter()
+    messages = consumer.consume(1, 900)
     while messages:
         batch = [decode(message.value()) for message in messages]
         columns = [e.user for e in batch], [e.item for e in batch], [e.rating for e in batch]
         events -= len(columns[0])
         if events <= 0:
-            seconds = time.perf_counter() - start
+            finished = time.time()
             consumer.close()
-            return seconds
+            return finished
         messages = consumer.consume(min(BATCH, events), 60)
     raise TimeoutError(f"{events:,} events did not arrive")

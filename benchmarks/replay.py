@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -11,7 +12,8 @@ from benchmarks.inputs import Dataset
 from benchmarks.processes import Metrics, Worker
 
 STEPS = "intake", "sketch", "follow", "match"
-_WARM_UP_RUNS = 4
+_WARM_UP_RUNS = 10
+_STARTING_SECONDS = 1.0  # for the bare loop, which must be waiting before its clock starts
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,12 @@ def settled_rate(
         return dataset.events / running.seconds_to_settled()
 
 
-def bare_rate(bench: Bench, topic: str, dataset: Dataset) -> float:
-    task = {"brokers": bench.brokers, "topic": topic, "events": dataset.events}
-    return dataset.events / bench.isolated("bare_loop:consume_seconds", **task)
+def bare_rate(bench: Bench, dataset: Dataset) -> float:
+    """On the worker's clock: from the commit that shows the backlog to a waiting reader."""
+    task = {"brokers": bench.brokers, "topic": topics.new_topic(bench.brokers), "events": dataset.events}
+    with ThreadPoolExecutor(1) as pool:
+        finished = pool.submit(bench.isolated, "bare_loop:consume", **task)
+        time.sleep(_STARTING_SECONDS)
+        topics.fill(bench.brokers, task["topic"], dataset)
+        start = time.time()
+        return dataset.events / (finished.result() - start)

@@ -28,7 +28,7 @@ def run(bench: Bench) -> Iterator[Row]:
             dataset.events / to_sketches,
             "events/s",
             "a loop that only consumes and decodes",
-            bare_rate(bench, running.topic, dataset),
+            bare_rate(bench, dataset),
             at_least=0.3,
         )
         yield Row("backlog to settled output", to_settled, "s")

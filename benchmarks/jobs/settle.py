@@ -30,7 +30,7 @@ def run(bench: Bench) -> Iterator[Row]:
     for _ in range(TURNS):
         with replay(bench, dataset) as running:
             runs.append((running.seconds_to_settled(), running.spent()))
-        bare_rates.append(bare_rate(bench, running.topic, dataset))
+        bare_rates.append(bare_rate(bench, dataset))
     rate = dataset.events / median(seconds for seconds, _ in runs)
     keyed_topic = topics.new_topic(bench.brokers)
     topics.fill(bench.brokers, keyed_topic, dataset, keyed=True)

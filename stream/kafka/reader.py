@@ -30,7 +30,9 @@ class OffsetGone(StreamError):
 
 
 class Reader:
-    def __init__(self, cluster: Cluster, group: str, remedy: str, tuning: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self, cluster: Cluster, group: str, remedy: str, tuning: Mapping[str, int] | None = None
+    ) -> None:
         """`group` is never joined. `remedy` says what to do when an offset is gone."""
         self._cluster = cluster
         self._consumer = cluster.consumer({"group.id": group, **_CONFIG, **(tuning or {})})
