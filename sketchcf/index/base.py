@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sketchcf.arrays import grown
 from sketchcf.compiled import Array
 from sketchcf.derived import Derived
 from sketchcf.estimates import NOBODY
@@ -23,6 +24,22 @@ class Found(NamedTuple):
 
     users: Array
     scores: Array
+
+
+class Places:
+    """Where an index keeps each user. Places are dealt out in order, and never taken back."""
+
+    def __init__(self) -> None:
+        self.by_user = np.zeros(0, np.int32)  # NOBODY for a user who has none
+        self.count = 0
+
+    def of(self, users: Array) -> Array:
+        """The places of distinct users, with the next free ones for newcomers."""
+        self.by_user = grown(self.by_user, int(users.max(initial=0)) + 1, NOBODY)
+        newcomers = users[self.by_user[users] == NOBODY]
+        self.by_user[newcomers] = np.arange(self.count, self.count + len(newcomers))
+        self.count += len(newcomers)
+        return self.by_user[users]
 
 
 class Index(Derived):

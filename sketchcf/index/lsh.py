@@ -10,7 +10,7 @@ from sketchcf.derived import Maintained
 from sketchcf.estimates import NOBODY
 from sketchcf.index import best
 from sketchcf.index.bands import Banding
-from sketchcf.index.base import Index
+from sketchcf.index.base import Index, Places
 from sketchcf.index.best import Queries
 from sketchcf.index.buckets import Buckets, Layout, ask_for_cell, ask_for_run, bucket_bounds, user_in
 from sketchcf.profiles import Profiles, ProfileTable, ask_for_items
@@ -36,15 +36,14 @@ class LshIndex(Index, Maintained):
         self._banding = Banding.of(sketch_settings, search_settings)
         members = np.sort(members)
         # Keys are kept, since working them out again takes longer than using them.
-        self._keys, self._kept = self._keys_of(table.profiles, members), len(members)
-        self._rows = np.full(len(table.profiles.heads), NOBODY, np.int32)
-        self._rows[members] = np.arange(len(members))
+        self._keys, self._rows = self._keys_of(table.profiles, members), Places()
+        self._rows.of(members)
         self._buckets = Buckets(members, table.profiles.heads["priority"][members], self._keys)
         self._built_users, self._built_entries = len(members), self._buckets.used
 
     @property
     def nbytes(self) -> int:
-        return self._buckets.nbytes + self._keys[: self._kept].nbytes + self._rows.nbytes
+        return self._buckets.nbytes + self._keys[: self._rows.count].nbytes + self._rows.by_user.nbytes
 
     def prefers_rebuild(self, changes: int) -> bool:
         # A cell that outgrows its room leaves a gap, and as users join, cells get long.
@@ -56,12 +55,8 @@ class LshIndex(Index, Maintained):
         self._was_present = self._present(users)
 
     def add(self, users: Array) -> None:
-        profiles = self._table.profiles
-        self._rows = grown(self._rows, len(profiles.heads), NOBODY)
-        newcomers = users[self._rows[users] == NOBODY]
-        self._rows[newcomers] = np.arange(self._kept, self._kept + len(newcomers))
-        self._kept += len(newcomers)
-        self._keys, rows = grown(self._keys, self._kept), self._rows[users]
+        profiles, rows = self._table.profiles, self._rows.of(users)
+        self._keys = grown(self._keys, self._rows.count)
         old, new, present = (
             self._keys.take(rows, axis=0),
             self._keys_of(profiles, users),
@@ -79,8 +74,9 @@ class LshIndex(Index, Maintained):
         return self._table.profiles.heads["count"][users, None] > 0
 
     def _offer_candidates(self, queries: Queries) -> None:
-        are_known = queries.profiles is self._table.profiles and queries.rows.max() < len(self._rows)
-        if are_known and (rows := self._rows[queries.rows]).min() != NOBODY:
+        by_user = self._rows.by_user
+        are_known = queries.profiles is self._table.profiles and queries.rows.max() < len(by_user)
+        if are_known and (rows := by_user[queries.rows]).min() != NOBODY:
             keys = self._keys.take(rows, axis=0)
         else:
             keys = self._keys_of(queries.profiles, queries.rows)

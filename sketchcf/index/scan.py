@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.arrays import grown, offsets_of, prefetch, signed
+from sketchcf.arrays import offsets_of, prefetch, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.derived import Maintained
 from sketchcf.index import best, counters, lanes, shortlist
-from sketchcf.index.base import Index
+from sketchcf.index.base import Index, Places
 from sketchcf.index.best import Queries
 from sketchcf.index.counters import OVERFLOW, PLANES, ROWS_AT_ONCE
 from sketchcf.index.lanes import BITS, WORDS
@@ -23,7 +23,6 @@ from sketchcf.overlap import sampled_jaccard
 from sketchcf.profiles import Profiles, ProfileTable, items_of
 from sketchcf.sketch.hashing import NO_ITEM, Items
 
-_UNPLACED = -1
 _SPARSE_MEDIAN = 4
 
 
@@ -35,8 +34,7 @@ class ScanIndex(Index, Maintained):
         members = members[np.lexsort((~heads["priority"], heads["size"]))]
         # Changes loosen the tiles' limits and newcomers fill unsorted tiles, so both are rationed.
         self._changes_left = changes or len(members) // 4 + 64
-        self._filled = 0
-        self._slots = np.zeros(0, np.int32)
+        self._places = Places()
         tiles = math.ceil((len(members) + self._changes_left) / BITS)
         self._tiles = Tiles.with_room(tiles, assign_rows(table.profiles, members, items.size))
         self._tile_sizes = table.profiles.heads["size"][members[BITS::BITS]]
@@ -45,25 +43,25 @@ class ScanIndex(Index, Maintained):
 
     @property
     def nbytes(self) -> int:
-        return 8 * TILE_WORDS * math.ceil(self._filled / BITS) + self._tiles.slots.nbytes + self._slots.nbytes
+        return 8 * TILE_WORDS * self._tiles_in_use + self._tiles.slots.nbytes + self._places.by_user.nbytes
+
+    @property
+    def _tiles_in_use(self) -> int:
+        return math.ceil(self._places.count / BITS)
 
     def prefers_rebuild(self, changes: int) -> bool:
         return changes > self._changes_left
 
     def remove(self, users: Array) -> None:
         present = users[self._table.profiles.heads["count"][users] > 0]
-        clear_users(self._tiles, self._table.profiles, present, self._slots[present])
+        clear_users(self._tiles, self._table.profiles, present, self._places.by_user[present])
 
     def add(self, users: Array) -> None:
         self._changes_left -= len(users)
         self._place(users[self._table.profiles.heads["count"][users] > 0])
 
     def _place(self, users: Array) -> None:
-        self._slots = grown(self._slots, len(self._table.profiles.heads), _UNPLACED)
-        newcomers = users[self._slots[users] == _UNPLACED]
-        self._slots[newcomers] = np.arange(self._filled, self._filled + len(newcomers))
-        self._filled += len(newcomers)
-        set_users(self._tiles, self._table.profiles, users, self._slots[users])
+        set_users(self._tiles, self._table.profiles, users, self._places.of(users))
 
     def _offer_candidates(self, queries: Queries) -> None:
         best.start_from_listed(queries, self._table.profiles)
@@ -71,7 +69,7 @@ class ScanIndex(Index, Maintained):
 
     def scan(self, queries: Queries) -> None:
         """Offer every member who is not listed and may earn a place."""
-        if not self._filled:
+        if not self._tiles_in_use:
             return
         heads = queries.profiles.heads[queries.rows]
         offsets = offsets_of(-(-heads["count"].astype(np.int64) // ROWS_AT_ONCE) * ROWS_AT_ONCE)
@@ -81,7 +79,7 @@ class ScanIndex(Index, Maintained):
         # In sparse data most neighbors share a single item, and then the smallest score highest.
         homes = np.searchsorted(self._tile_sizes, heads["size"])
         first = 0 if self._is_sparse else homes[len(homes) // 2]
-        order = np.argsort(abs(np.arange(math.ceil(self._filled / BITS)) - first))
+        order = np.argsort(abs(np.arange(self._tiles_in_use) - first))
         planes = np.empty((PLANES + 2) * WORDS, np.int64)
         _scan(
             self._tiles, self._table.profiles, queries, offsets, rows, homes, order, planes, Shortlist.empty()

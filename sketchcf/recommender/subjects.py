@@ -12,7 +12,7 @@ from sketchcf.names import Names
 from sketchcf.population import Population
 from sketchcf.profiles import Profiles
 from sketchcf.sketch.grouping import Batch
-from sketchcf.sketch.sketcher import Sketcher
+from sketchcf.sketch.sketcher import Sketcher, fetch_nothing
 from sketchcf.sketch.sketches import Sketches
 
 _NO_ITEMS, _NO_FILTER = np.zeros(0, np.int64), np.zeros(0, np.uint32)
@@ -40,7 +40,7 @@ class Subject(NamedTuple):
         sketcher = Sketcher(dataclasses.replace(population.sketch_settings, window=None, seen_filter=False))
         zeros = np.zeros(items.size, np.int64)
         events = Events(Names.of_integers(zeros), items, np.full(items.size, RATE, np.uint8), ratings, zeros)
-        (change,) = sketcher.apply(Batch(events), lambda keys: [None] * len(keys))
+        (change,) = sketcher.apply(Batch(events), fetch_nothing)
         own = change.profiles.words[: change.profiles.heads["count"][0]]
         own[:] = population.items.find(sketcher.items.names.take(own))
         return cls(0, change.profiles, population.items.find(items))

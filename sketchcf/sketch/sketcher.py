@@ -24,6 +24,11 @@ KEY_BYTES = 16
 SLICE = 2048
 
 
+def fetch_nothing(keys: list[bytes]) -> list[bytes | None]:
+    """The `Fetch` of an empty store."""
+    return [None] * len(keys)
+
+
 class Change(NamedTuple):
     """Some users' sketches as they now stand. Its item numbers last until the population is tidied."""
 

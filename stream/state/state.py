@@ -10,14 +10,10 @@ from sketchcf.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.sketch.records import FormatError, NewerFormatError
-from sketchcf.sketch.sketcher import SLICE, Change, Fetch
+from sketchcf.sketch.sketcher import SLICE, Change, Fetch, fetch_nothing
 from stream.errors import StreamError
 from stream.state.manifest import Manifest
 from stream.state.store import DamagedStore, Store, sketches_prefix
-
-
-def _nothing(keys: list[bytes]) -> list[bytes | None]:
-    return [None] * len(keys)
 
 
 class State:
@@ -41,11 +37,11 @@ class State:
             if only is not None:
                 keys = sketcher.keys_of(only.to_bytes())
                 found = {key: it for key, it in zip(keys, self._fetch_anywhere(keys), strict=True) if it}
-                self.population.load(sketcher.read(dict(found), _nothing))
+                self.population.load(sketcher.read(dict(found), fetch_nothing))
                 return
             for partition in range(partitions):
                 for stored in self.store.scan(sketches_prefix(partition), SLICE):
-                    self.population.load(sketcher.read(stored, _nothing), partition)
+                    self.population.load(sketcher.read(stored, fetch_nothing), partition)
                     self.population.tidy_items()
                     # Keys are digests in ascending order, so their first byte tells how far the scan is.
                     progress((partition + next(reversed(stored))[0] / 256) / partitions)
