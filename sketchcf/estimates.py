@@ -8,7 +8,7 @@ from sketchcf.arrays import prefetch, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.correlation import Paired, kendall, spearman
 from sketchcf.overlap import jaccard
-from sketchcf.profiles import Profiles, ask_for_items, items_of, level_of
+from sketchcf.profiles import Profiles, ask_for_items, items_of, level_of, levels_of
 
 NOBODY = -1
 # An undefined correlation is NaN here, and None or null wherever users see it.
@@ -68,9 +68,9 @@ def _from_overlaps(heads: Array, users: Array, estimates: Array, cosines: Array,
 @inlined
 def focus(profiles: Profiles, row: int, item_levels: Array) -> None:
     """Spread a user's levels, plus one, over a zeroed array with a place for each item."""
-    items, head = items_of(profiles, row), profiles.heads[row]
+    items, levels = items_of(profiles, row), levels_of(profiles, row)
     for i in range(len(items)):
-        item_levels[items[i]] = level_of(profiles, head, i) + 1
+        item_levels[items[i]] = level_of(levels, i) + 1
 
 
 @inlined
@@ -82,14 +82,14 @@ def unfocus(profiles: Profiles, row: int, item_levels: Array) -> None:
 @inlined
 def pair_up(item_levels: Array, others: Profiles, other: Any, paired: Paired) -> int:
     """Collect the levels on the items shared with the focused user. Returns how many there are."""
-    items, head, shared = items_of(others, other), others.heads[other], np.uint64(0)
+    items, levels, shared = items_of(others, other), levels_of(others, other), np.uint64(0)
     first, second = paired.first, paired.second
     for i in range(len(items)):
         second[shared] = i
         shared += np.uint64(item_levels[items[i]] != 0)
     for place in range(signed(shared)):
         first[place] = item_levels[items[second[place]]] - 1
-        second[place] = level_of(others, head, second[place])
+        second[place] = level_of(levels, second[place])
     return signed(shared)
 
 

@@ -80,10 +80,17 @@ def _level_bits(head: Any) -> int:
 
 
 @inlined
-def level_of(profiles: Profiles, head: Any, entry: Any) -> Any:
-    bit, mask = np.uint64(entry) * np.uint64(_level_bits(head)), np.uint32((1 << _level_bits(head)) - 1)
-    word = profiles.words[np.uint64(head.start + head.count) + (bit >> np.uint64(5))]
-    return np.uint32(word >> np.uint32(bit & np.uint64(31))) & mask
+def levels_of(profiles: Profiles, user: int) -> Any:
+    """What `level_of` needs. Taken before a loop, it is not read again after each write."""
+    head = profiles.heads[user]
+    return profiles.words[head.start + head.count :], np.uint64(_level_bits(head))
+
+
+@inlined
+def level_of(levels: Any, entry: Any) -> Any:
+    words, bits = levels
+    bit, mask = np.uint64(entry) * bits, np.uint32((np.uint64(1) << bits) - np.uint64(1))
+    return np.uint32(words[bit >> np.uint64(5)] >> np.uint32(bit & np.uint64(31))) & mask
 
 
 @inlined

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import signed
+from sketchcf.arrays import choose, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.estimates import NOBODY
 from sketchcf.overlap import jaccard
@@ -39,8 +39,8 @@ def beats(score: float, priority: Any, candidate: Any) -> bool:
 def _replace_worst(heap: Array, score: float, priority: int, user: int) -> None:
     place, child = 0, 1
     while child < len(heap):
-        if child + 1 < len(heap):
-            child += beats(heap[child].score, heap[child].priority, heap[child + 1])
+        other = min(child + 1, len(heap) - 1)
+        child = choose(beats(heap[child].score, heap[child].priority, heap[other]), other, child)
         if not beats(score, priority, heap[child]):
             break
         heap[place] = heap[child]
@@ -57,7 +57,7 @@ def stamp(queries: Queries, query: int) -> None:
 
 @inlined
 def _score(queries: Queries, query: int, profiles: Profiles, user: int) -> float:
-    items, shared = items_of(profiles, user), 0
+    items, shared = items_of(profiles, user), np.uint16(0)  # narrow, so that more fit in a vector
     if queries.required[query] != NO_ITEM:
         required, held = np.uint32(queries.required[query]), False
         for i in range(len(items)):
@@ -66,8 +66,8 @@ def _score(queries: Queries, query: int, profiles: Profiles, user: int) -> float
             return 0.0
     own = np.uint16(query + 1)
     for i in range(len(items)):
-        shared += queries.stamps[items[i]] == own
-    return jaccard(queries.profiles, queries.rows[query], profiles, user, shared)
+        shared = np.uint16(shared + (queries.stamps[items[i]] == own))
+    return jaccard(queries.profiles, queries.rows[query], profiles, user, signed(shared))
 
 
 @inlined

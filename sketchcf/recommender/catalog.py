@@ -8,7 +8,7 @@ from sketchcf.arrays import grown
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.derived import Maintained
 from sketchcf.population import Population
-from sketchcf.profiles import Profiles, grades_of, items_of, level_of
+from sketchcf.profiles import Profiles, grades_of, items_of, level_of, levels_of
 from sketchcf.sketch.hashing import Family, position_values
 
 # A bias from this many ratings counts half.
@@ -44,11 +44,11 @@ def item_bias(baseline: Baseline, item: Any) -> float:
 @kernel
 def user_line(baseline: Baseline, profiles: Profiles, user: int) -> tuple[float, float]:
     """The user's expected rating as intercept + slope * item bias. Some follow the crowd more than others."""
-    items, head, grades = items_of(profiles, user), profiles.heads[user], grades_of(profiles, user)
+    items, levels, grades = items_of(profiles, user), levels_of(profiles, user), grades_of(profiles, user)
     biases = squares = excesses = products = 0.0
     for i in range(len(items)):
         bias = item_bias(baseline, items[i])
-        excess = grades[level_of(profiles, head, i)] - baseline.mean - bias
+        excess = grades[level_of(levels, i)] - baseline.mean - bias
         biases, squares = biases + bias, squares + bias * bias
         excesses, products = excesses + excess, products + excess * bias
     center = biases / len(items)
@@ -151,15 +151,15 @@ def _tally(profiles: Profiles, users: Array, sign: int, tallies: _Tallies) -> tu
         items, head, grades = items_of(profiles, user), profiles.heads[user], grades_of(profiles, user)
         if not len(items):
             continue
-        own = 0.0
+        own, levels = 0.0, levels_of(profiles, user)
         for i in range(len(items)):
-            rating = np.float64(grades[level_of(profiles, head, i)])
+            rating = np.float64(grades[level_of(levels, i)])
             own, squares = own + rating, squares + rating**2
         damped = len(items) + _USER_DAMPING
         for i in range(len(items)):
             sums = tallies.sums[items[i]]
             sums.raters += sign
-            sums.excess += sign * (grades[level_of(profiles, head, i)] - own / damped)
+            sums.excess += sign * (grades[level_of(levels, i)] - own / damped)
             sums.global_share += sign * _USER_DAMPING / damped
         tallies.sizes[np.int64(head.theta * _THETA_BINS)] += sign * np.int64(head.size)
         tallies.lows[user] = grades[0] if sign > 0 else np.nan

@@ -11,7 +11,7 @@ from sketchcf.estimates import HALF_TRUST, NOBODY, focus, pair_up, unfocus
 from sketchcf.names import Names
 from sketchcf.pacing import Reading, paced
 from sketchcf.population import Population
-from sketchcf.profiles import Profiles, grades_of, items_of, level_of
+from sketchcf.profiles import Profiles, grades_of, items_of, level_of, levels_of
 from sketchcf.recommender.catalog import Baseline, Catalog, item_bias, user_line
 from sketchcf.results import Prediction, UnknownUserError, Weight
 from sketchcf.threads import spread
@@ -190,11 +190,9 @@ def _consult(jobs: _Jobs, others: Profiles, baseline: Baseline, by_spearman: boo
                 continue
             weight = _weight(scratch, np.int64(jobs.profiles.heads[row].grades), others, other, by_spearman)
             intercept, slope = user_line(baseline, others, other) if weight else (0.0, 0.0)
+            grades, levels = grades_of(others, other), levels_of(others, other)
             for i in hits[:found]:
-                outcome, rating = (
-                    jobs.outcomes[places[items[i]] - 1],
-                    grades_of(others, other)[level_of(others, others.heads[other], i)],
-                )
+                outcome, rating = jobs.outcomes[places[items[i]] - 1], grades[level_of(levels, i)]
                 outcome.residuals += weight * (rating - intercept - slope * item_bias(baseline, items[i]))
                 outcome.weights += weight
                 outcome.support += weight > 0

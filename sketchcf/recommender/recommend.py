@@ -8,7 +8,7 @@ from sketchcf.arrays import first_at_least
 from sketchcf.compiled import Array, kernel
 from sketchcf.estimates import NOBODY
 from sketchcf.population import Population
-from sketchcf.profiles import Profiles, items_of, level_of
+from sketchcf.profiles import Profiles, items_of, level_of, levels_of
 from sketchcf.recommender.catalog import Catalog
 from sketchcf.recommender.predict import rate
 from sketchcf.recommender.subjects import Subject
@@ -98,11 +98,11 @@ def _cast(
     count = 0
     for voter in range(len(voters)):
         head, weight = profiles.heads[voters[voter]], weights[voter]
-        items = items_of(profiles, voters[voter])
+        items, levels = items_of(profiles, voters[voter]), levels_of(profiles, voters[voter])
         # A vote is the rating's midrank among the voter's own, from 0 to 1, so no scale is assumed.
         liking[: head.grades] = 0
         for i in range(len(items)):
-            liking[level_of(profiles, head, i)] += 1
+            liking[level_of(levels, i)] += 1
         below = 0.0
         for level in range(head.grades):
             below, liking[level] = below + liking[level], (below + liking[level] / 2) / len(items)
@@ -112,7 +112,7 @@ def _cast(
             places[items[i]] += new * count
             ballot = ballots[places[items[i]] - 1]
             ballot.item = items[i]
-            ballot.votes += weight * liking[level_of(profiles, head, i)]
+            ballot.votes += weight * liking[level_of(levels, i)]
             if profiles.positions:  # where a cutoff is only a guide
                 ballot.unexpected += weight * (head.theta < cutoffs[items[i]])
     return count
