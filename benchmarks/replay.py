@@ -13,6 +13,8 @@ from benchmarks.processes import Metrics, Worker
 
 STEPS = "intake", "sketch", "follow", "match"
 _WARM_UP_RUNS = 10
+# Seconds between scrapes, which slow the worker: while the end is far, and where the worker dates it.
+_SELDOM, _RARELY = 0.1, 0.5
 _STARTING_SECONDS = 1.0  # for the bare loop, which must be waiting before its clock starts
 
 
@@ -32,24 +34,19 @@ class Replay:
 
     def seconds_to_sketches(self) -> float:
         """Wait until every event is in a committed sketch."""
-        self._wait_for_intake()
+        self.worker.wait_until(lambda: self.worker.metrics().accepted >= self.dataset.events, _SELDOM)
         self.worker.wait_until(lambda: self.worker.metrics().applied >= self.dataset.events)
-        return time.perf_counter() - self.start
+        return time.time() - self.start
 
     def seconds_to_settled(self) -> float:
         """Wait until every list is published too."""
-        self._wait_for_intake()
-        self.worker.wait_until(self.is_settled)
-        return time.perf_counter() - self.start
+        self.worker.wait_until(self.is_settled, _RARELY)
+        return self.worker.metrics()["settled_timestamp_seconds"] - self.start
 
     def resident_when_idle(self) -> int:
         self.worker.wait_until(self.is_settled)
         time.sleep(2)  # lets the last batch's buffers go
         return self.worker.resident_bytes()
-
-    def _wait_for_intake(self) -> None:
-        """Scrapes slow the worker, so they are rare until the end is near."""
-        self.worker.wait_until(lambda: self.worker.metrics().accepted >= self.dataset.events, least_pause=0.1)
 
     def is_settled(self) -> bool:
         return has_settled([self.worker.metrics()], self.dataset)
@@ -69,7 +66,7 @@ def replay(
     with processes.worker(bench, topic, *options) as worker:
         worker.wait_until(lambda: worker.metrics()["settled"])
         topics.fill(bench.brokers, topic, dataset, encode)
-        yield Replay(worker, topic, dataset, time.perf_counter(), worker.metrics())
+        yield Replay(worker, topic, dataset, time.time(), worker.metrics())
 
 
 def warm_up(bench: Bench) -> None:

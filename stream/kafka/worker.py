@@ -141,8 +141,11 @@ class Worker:
             return
         self._next_report = now + _REPORT_SECONDS
         parts = self._forwarder, self._applier, self._matcher, self._horizon
-        self._was_settled = self._ownership.is_complete and self._follower.reader.is_at_end()
-        self._was_settled &= not worked and all(part.is_settled for part in parts if part)
+        settled = self._ownership.is_complete and self._follower.reader.is_at_end()
+        settled &= not worked and all(part.is_settled for part in parts if part)
+        if settled and not self._was_settled:
+            metrics.settled_at.set_to_current_time()
+        self._was_settled = settled
         if not self._follower.has_backlog and (self._current_at or self._ownership.is_complete):
             self._current_at = now
         behind = self._current_at is None or now - self._current_at > _BEHIND_SECONDS

@@ -52,6 +52,18 @@ def test_repeats_and_restarts_publish_nothing_and_one_rating_only_what_it_change
     assert_same_lists({"7": json.loads(asked.stdout)["neighbors"]}, {"7": pipeline.lists()["7"]})
 
 
+def test_the_time_of_settling_follows_the_last_list_and_stands_while_idle(pipeline):
+    worker = pipeline.start()
+    pipeline.settle()
+    pipeline.send(EVENTS)
+    pipeline.settle()
+    settled_at = worker.metrics()["settled_timestamp_seconds"]
+    last_list = max(message.timestamp()[1] for message in pipeline.read(pipeline.output)) / 1000
+    assert last_list <= settled_at <= time.time()
+    time.sleep(1)
+    assert worker.metrics()["settled_timestamp_seconds"] == settled_at
+
+
 def test_a_busy_user_is_published_at_most_twice_a_second(pipeline):
     pipeline.send(rate("still", item) for item in range(400))
     pipeline.start("--min-change", 0).wait_ready()
