@@ -12,7 +12,6 @@ import numpy as np
 import psutil
 
 REPEATS = 3
-TURNS = 7  # for each side, where a run is short
 
 
 def timed(action: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:

@@ -7,7 +7,7 @@ from statistics import median
 from benchmarks.bench import Bench
 from benchmarks.inputs import Dataset
 from benchmarks.library import loaded_model, neighbor_numbers
-from benchmarks.measure import TURNS, median_seconds, timed
+from benchmarks.measure import median_seconds, timed
 from benchmarks.recall import recalls
 from benchmarks.rows import Row
 
@@ -21,6 +21,8 @@ PEERS = {
     "rensa LSH": ("search:with_rensa", LSH_QUERIES),
     "datasketch LSH": ("search:with_datasketch", LSH_QUERIES),
 }
+
+TURNS = 7  # on one thread and on two
 
 
 def run(bench: Bench) -> Iterator[Row]:

@@ -6,10 +6,11 @@ from statistics import median
 
 from benchmarks import processes, topics
 from benchmarks.bench import Bench
-from benchmarks.measure import TURNS, timed
+from benchmarks.measure import timed
 from benchmarks.replay import STEPS, bare_rate, has_settled, replay, settled_rate, warm_up
 from benchmarks.rows import Row
 
+TURNS = 21  # for each side, since single runs differ by a quarter
 OTHER_SETTINGS = [
     "--k 64",
     "--k 1024",
