@@ -14,8 +14,10 @@ from stream.metrics import Metrics
 from stream.state.state import State
 from stream.steps.sampling import PredictionSampler
 
-# A batch rewrites every sketch that it touches, so under a backlog events pile up first.
-_PILE_SECONDS = 30.0
+# A batch rewrites every sketch that it touches, so under a backlog events pile up first. The wait grows
+# with the users, or rewriting them would take an ever larger share of the time.
+_PILE_SECONDS_FOR_A_USER = 150e-6
+_LEAST_PILE_SECONDS, _MOST_PILE_SECONDS = 30.0, 300.0
 _SLOW_SECONDS = 3.0  # for a transaction
 _FETCH_SECONDS = 0.5
 _EXPIRED_AT_ONCE = 10_000
@@ -68,7 +70,7 @@ class Applier:
             self._piling_since = None
             return []
         self._piling_since = self._piling_since or time.monotonic()
-        may_wait = more_is_coming and time.monotonic() - self._piling_since < _PILE_SECONDS
+        may_wait = more_is_coming and time.monotonic() - self._piling_since < self._pile_seconds()
         # The heaviest pile stands for the others, which are left in Kafka.
         if may_wait and not (self.is_flooded and inbox.read_one(numbers[0])):
             return []
@@ -76,6 +78,11 @@ class Applier:
             inbox.ask_for_ends()
         self._piling_since = None
         return numbers
+
+    def _pile_seconds(self) -> float:
+        piles = self._inbox.piles.values()
+        users = len(piles) * max(pile.batch.users.size for pile in piles)  # only one may have been read whole
+        return min(_MOST_PILE_SECONDS, max(_LEAST_PILE_SECONDS, _PILE_SECONDS_FOR_A_USER * users))
 
     def _unfinished(self) -> list[int]:
         window = self._state.population.window

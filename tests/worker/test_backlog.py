@@ -3,6 +3,8 @@
 import sys
 from contextlib import closing
 
+import pytest
+
 from sketchcf.synthetic import generate
 from tests.support.checks import assert_same_lists, lists_of, model_of, rate, rating_events
 
@@ -23,6 +25,20 @@ def test_a_backlog_that_waits_in_kafka_gives_the_same_lists_and_few_records(pipe
     assert worker.metrics()["events_applied_total"] == len(events)
     assert worker.metrics()["lag_records:events"] == 0
     assert len(pipeline.read(f"{pipeline.name}-sketches")) < 2.2 * 1500
+
+
+@pytest.mark.parametrize(("most_seconds", "is_one_pass"), [(300, True), (0, False)])
+def test_a_backlog_of_many_users_gathers_for_longer_up_to_a_limit(pipeline, most_seconds, is_one_pass):
+    pipeline.send([rate(user, item) for item in range(300) for user in range(200)], partition=0)
+    scaled_down = launcher(
+        "from stream.kafka import applier, forwarder",
+        "forwarder.GATHERING_SECONDS = applier._LEAST_PILE_SECONDS = 0",
+        f"applier._PILE_SECONDS_FOR_A_USER, applier._MOST_PILE_SECONDS = 1, {most_seconds}",
+    )
+    worker = pipeline.start("--partitions", 2, launcher=scaled_down)
+    pipeline.settle()
+    assert worker.metrics()["events_applied_total"] == 60_000
+    assert (len(pipeline.read(f"{pipeline.name}-sketches")) <= 2 * 200) == is_one_pass
 
 
 def test_piles_that_fill_up_lose_no_event(pipeline):
