@@ -29,6 +29,9 @@ log = logging.getLogger(__name__)
 
 _BATCH_BYTES = 64 * 2**20
 _DECODER_PAUSE = _ASKING_SECONDS = 2.0
+# A broker's pause must not end a backlog, or all its sketches are written once more. But lag may also be
+# other producers' open transactions, so it counts only this long after a full batch.
+_BACKLOG_GRACE_SECONDS = 3.0
 # Small records in a short queue are still in the processor's cache when their turn comes.
 _TUNING = {"queued.min.messages": 30_000, "fetch.max.bytes": 2**20}
 
@@ -57,6 +60,7 @@ class Forwarder:
         self._paused_until = 0.0
         self.forwarded: Offsets = {}  # where the records end that the last step wrote
         self.has_backlog = False
+        self._grace_ends = 0.0
 
     @property
     def is_settled(self) -> bool:
@@ -140,8 +144,10 @@ class Forwarder:
                 if fits(self._batch) and (unsent := self._unsent()):
                     self._transactions.send(unsent)
                 if time.monotonic() > deadline or self._batch.nbytes > _BATCH_BYTES:
-                    self.has_backlog = True
+                    self.has_backlog, self._grace_ends = True, time.monotonic() + _BACKLOG_GRACE_SECONDS
                     break
+            else:
+                self.has_backlog = time.monotonic() < self._grace_ends and self.reader.lag() > CHUNK
         except DecoderUnavailable as error:
             log.warning("intake is paused", extra={"cause": str(error)})
             self._metrics.decoder_up.set(0)

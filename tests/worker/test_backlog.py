@@ -4,9 +4,11 @@ import sys
 from contextlib import closing
 
 import pytest
+from confluent_kafka import Producer
 
 from sketchcf.synthetic import generate
 from tests.support.checks import assert_same_lists, lists_of, model_of, rate, rating_events
+from tests.support.pipeline import wait_until
 
 
 def launcher(*assignments):
@@ -39,6 +41,51 @@ def test_a_backlog_of_many_users_gathers_for_longer_up_to_a_limit(pipeline, most
     pipeline.settle()
     assert worker.metrics()["events_applied_total"] == 60_000
     assert (len(pipeline.read(f"{pipeline.name}-sketches")) <= 2 * 200) == is_one_pass
+
+
+GAP_IN_FETCHING = """
+import time
+from stream.cli import main
+from stream.kafka import forwarder, reader
+forwarder.GATHERING_SECONDS, take, resumes = 0, reader.Reader._take, []
+
+def take_with_a_gap(self, count, wait):
+    if count == reader.CHUNK and sum(self.positions.values()) > 20_000:
+        resumes.append(time.monotonic() + 0.25)
+        if time.monotonic() < resumes[0]:
+            return []
+    return take(self, count, wait)
+
+reader.Reader._take = take_with_a_gap
+main()
+"""
+
+
+def test_a_short_gap_in_fetching_does_not_end_a_backlog(pipeline):
+    pipeline.send([rate(user, item) for item in range(300) for user in range(200)], partition=0)
+    pipeline.start("--partitions", 2, launcher=[sys.executable, "-c", GAP_IN_FETCHING])
+    pipeline.settle()
+    assert len(pipeline.read(f"{pipeline.name}-sketches")) == 200
+
+
+def test_another_producers_open_transaction_does_not_prolong_a_backlog(pipeline):
+    pipeline.send([rate(user, item) for item in range(100) for user in range(200)], partition=0)
+    settings = {"transactional.id": pipeline.name, "transaction.timeout.ms": 600_000}
+    producer = Producer(pipeline.client | settings)
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    for _ in range(10_000):
+        producer.produce(pipeline.input, b"uncommitted", partition=0)
+    assert producer.flush(60) == 0
+    patient = launcher(
+        "from stream.kafka import applier, forwarder",
+        "forwarder.GATHERING_SECONDS, applier._LEAST_PILE_SECONDS = 0, 300",
+    )
+    worker = pipeline.start(launcher=patient)
+    worker.wait_ready()
+    wait_until(lambda: worker.metrics()["events_applied_total"] == 20_000, "the committed events", 40)
+    wait_until(lambda: worker.metrics()["lag_records:input"] >= 10_000, "the open transaction to show as lag")
+    producer.abort_transaction(60)
 
 
 def test_piles_that_fill_up_lose_no_event(pipeline):
