@@ -6,24 +6,22 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from operator import itemgetter
 
-import numpy as np
 from confluent_kafka import Message
 
-from sketchcf.times import DAY
-from stream.batches import Decoder, DecoderUnavailable
+from stream.batches import DecoderUnavailable
 from stream.errors import StreamError
 from stream.formats import FormatSettings, make_decoder
 from stream.kafka.cluster import Offsets, Partition, Unreachable
+from stream.kafka.decoding import count_outcomes, decode_into
 from stream.kafka.deployment import RESUME, Deployment
 from stream.kafka.ledger import Trust
 from stream.kafka.membership import Membership
-from stream.kafka.reader import CHUNK, OffsetGone, Reader, has_reached, offset_of, partition_of
+from stream.kafka.reader import CHUNK, OffsetGone, Reader, has_reached
 from stream.kafka.transactions import GATHERING_SECONDS, Aborted, Records, Transactions
 from stream.metrics import Metrics
 from stream.steps.breaker import Breaker, Verdict, fits
-from stream.steps.intake import IntakeBatch, rejected_record
+from stream.steps.intake import IntakeBatch
 
 log = logging.getLogger(__name__)
 
@@ -162,27 +160,11 @@ class Forwarder:
 
     def _decode(self) -> None:
         if backfill := self._deployment.names.backfill:
-            self._add([it for it in self._undecoded if it.topic() == backfill], self._backfill_decoder)
+            backfilled = [it for it in self._undecoded if it.topic() == backfill]
+            decode_into(self._batch, backfilled, self._backfill_decoder)
             self._undecoded = [it for it in self._undecoded if it.topic() != backfill]
-        self._add(self._undecoded, self._decoder)
+        decode_into(self._batch, self._undecoded, self._decoder)
         self._undecoded = []
-
-    def _add(self, messages: list[Message], decoder: Decoder) -> None:
-        if not messages:
-            return
-        now = time.time_ns()
-        values = list(map(Message.value, messages))
-        keys = list(map(Message.key, messages)) if decoder.needs_keys else None
-        millis = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, len(messages))
-        # A record without a time, or from a clock that is days ahead, counts as arriving now.
-        received = np.where((millis < 0) | (millis > (now + DAY) // 10**6), now, millis * 10**6)
-        decoded = decoder.decode(values, keys, received)
-        rejected = []
-        for rejection in decoded.rejections:
-            message = messages[rejection.position]
-            source = partition_of(message), offset_of(message), message.value()
-            rejected.append(rejected_record(rejection.reason, rejection.message, *source))
-        self._batch.add(decoded, len(messages), int(received.min()), rejected)
 
     def _is_trusted(self) -> bool:
         return self._deployment.ledger.is_trusted(self._decoding)
@@ -206,13 +188,7 @@ class Forwarder:
         )
 
     def _account_for(self, batch: IntakeBatch) -> None:
-        metrics = self._metrics
-        metrics.settled.set(0)  # before the counts, so that nobody reads both as done
-        counts = {"accepted": batch.accepted, "rejected": len(batch.rejected), "ignored": batch.ignored}
-        for outcome, count in counts.items():
-            metrics.events.labels(outcome).inc(count)
-        for reason, count in batch.reasons.items():
-            metrics.rejections.labels(reason.name.lower()).inc(count)
+        count_outcomes(batch, self._metrics)
         if self._breaker:
             self._breaker.committed(batch, time.monotonic())
         if fits(batch) and not self._is_trusted():
