@@ -32,14 +32,17 @@ STOP_SECONDS = 30
 READY_LINE = "Kafka Server started"
 FENCED_LINE = "Fencing broker 1"
 
-SINGLE_NODE = {
-    "offsets.topic.replication.factor": "1",
+SMALL = {
     "offsets.topic.num.partitions": "4",
-    "transaction.state.log.replication.factor": "1",
-    "transaction.state.log.min.isr": "1",
     "transaction.state.log.num.partitions": "4",
     "group.initial.rebalance.delay.ms": "0",
     "log.cleaner.dedupe.buffer.size": str(16 << 20),  # the default would fill half of a small heap
+}
+SINGLE_NODE = {
+    **SMALL,
+    "offsets.topic.replication.factor": "1",
+    "transaction.state.log.replication.factor": "1",
+    "transaction.state.log.min.isr": "1",
 }
 
 # Makes compaction and retention visible within a test.
@@ -84,6 +87,8 @@ class Broker:
     `close` deletes that folder, unless the caller gave it.
     """
 
+    defaults: Mapping[str, str] = SINGLE_NODE
+
     def __init__(
         self,
         *,
@@ -95,7 +100,7 @@ class Broker:
         heap: str = "384m",
         docker: bool | None = None,
     ) -> None:
-        spare_port, self._controller_port = free_ports(2)
+        spare_port, self.controller_port = free_ports(2)
         self.port = port or spare_port
         self.listeners = {"PLAINTEXT": self.port, **(listeners or {})}
         self.properties = dict(properties or {})
@@ -105,6 +110,7 @@ class Broker:
         self._temporary = directory is None
         self.directory = Path(directory or tempfile.mkdtemp(prefix="sketchcf-broker-")).resolve()
         self.log_path = self.directory / "broker.log"
+        self.cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         self._container = ""
         self._crashed = False
         self._process: subprocess.Popen[bytes] | None = None
@@ -195,7 +201,7 @@ class Broker:
         settings = self._settings()
         del settings["advertised.listeners"]
         settings["process.roles"] = "controller"
-        settings["listeners"] = f"CONTROLLER://{HOST}:{self._controller_port}"
+        settings["listeners"] = f"CONTROLLER://{HOST}:{self.controller_port}"
         settings["broker.session.timeout.ms"] = 500
         settings["broker.heartbeat.interval.ms"] = 100
         self._launch(settings, FENCED_LINE)
@@ -210,7 +216,7 @@ class Broker:
     def _settings(self) -> dict[str, object]:
         # Docker forwards loopback ports to the container's outer interface.
         bind_host = "0.0.0.0" if self.docker else HOST
-        controller = f"CONTROLLER://{HOST}:{self._controller_port}"
+        controller = f"CONTROLLER://{HOST}:{self.controller_port}"
         bound = [f"{protocol}://{bind_host}:{port}" for protocol, port in self.listeners.items()]
         advertised = [f"{protocol}://{HOST}:{port}" for protocol, port in self.listeners.items()]
         protocols = [f"{protocol}:{protocol}" for protocol in self.listeners]
@@ -218,19 +224,18 @@ class Broker:
             "process.roles": "broker,controller",
             "node.id": 1,
             # A fixed voter list is not stored with the data, so the controller's port may change.
-            "controller.quorum.voters": f"1@{HOST}:{self._controller_port}",
+            "controller.quorum.voters": f"1@{HOST}:{self.controller_port}",
             "controller.listener.names": "CONTROLLER",
             "listeners": ",".join([*bound, controller]),
             "advertised.listeners": ",".join(advertised),
             "listener.security.protocol.map": ",".join([*protocols, "CONTROLLER:PLAINTEXT"]),
             "log.dirs": (self.directory / "data").as_posix(),
-            **SINGLE_NODE,
+            **self.defaults,
             **self.properties,
         }
 
     def _format(self) -> None:
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        arguments = ["format", f"--cluster-id={cluster_id}", "--config", self._write(self._settings())]
+        arguments = ["format", f"--cluster-id={self.cluster_id}", "--config", self._write(self._settings())]
         command = self._java("kafka.tools.StorageTool", *arguments, *self.format_arguments)
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode:

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from scripts.broker import FAST_CLEANER, Broker, BrokerUnavailableError
 from tests.support.broker import shared_broker, skip_outside_ci
+from tests.support.cluster import ThreeBrokers
 
 # No deadline: the first example may wait for Numba to compile.
 settings.register_profile(
@@ -39,6 +40,20 @@ def own_broker() -> Iterator[Callable[..., Broker]]:
             broker = Broker(properties={**FAST_CLEANER, **(properties or {})}, **options)
             try:
                 return started.enter_context(broker)
+            except BrokerUnavailableError as error:
+                skip_outside_ci(str(error))
+
+        yield start
+
+
+@pytest.fixture
+def three_brokers() -> Iterator[Callable[..., ThreeBrokers]]:
+    """Start a cluster that one test may harm. Takes the options of `ThreeBrokers`."""
+    with ExitStack() as started:
+
+        def start(*arguments: Any, **options: Any) -> ThreeBrokers:
+            try:
+                return started.enter_context(ThreeBrokers(*arguments, **options))
             except BrokerUnavailableError as error:
                 skip_outside_ci(str(error))
 

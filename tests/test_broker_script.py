@@ -3,10 +3,11 @@ import sys
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, NewTopic
 
 from scripts import broker as script
 from tests.support.broker import secure_listener, skip_outside_ci
+from tests.support.cluster import QUICK_FAILOVER
 
 
 def test_committed_records_survive_a_crash(own_broker):
@@ -27,6 +28,24 @@ def test_committed_records_survive_a_crash(own_broker):
     values = [message.value() for message in consumer.consume(1, 60)]
     consumer.close()
     assert values == [b"kept"]
+
+
+def test_three_brokers_copy_only_what_asks_for_it_and_refill_a_lost_disk(three_brokers):
+    kafka = three_brokers(QUICK_FAILOVER)
+    admin = AdminClient({"bootstrap.servers": kafka.address, "log_level": 0})
+    for future in admin.create_topics([NewTopic("stock", 1), NewTopic("copied", 1, 3)]).values():
+        future.result()
+    producer = Producer({"bootstrap.servers": kafka.address, "log_level": 0})
+    producer.produce("copied", b"kept")
+    assert producer.flush(60) == 0
+    assert len(kafka.metadata().topics["stock"].partitions[0].replicas) == 1
+
+    node = kafka.leader("copied")
+    node.lose_disk()
+    assert not node.running and not (node.directory / "data").exists()
+    node.start()
+    kafka.wait_in_sync()
+    assert any(b"kept" in it.read_bytes() for it in node.directory.glob("data/copied-0/*.log"))
 
 
 def test_secure_listener_takes_scram_over_tls(own_broker, tmp_path):
