@@ -10,11 +10,13 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from enum import Enum
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numba
+import numpy as np
 import numpy.typing as npt
 import platformdirs
 from numba.core import event
@@ -23,12 +25,15 @@ Array: TypeAlias = npt.NDArray[Any]
 Kernel: TypeAlias = Callable[..., Any]
 
 _CACHE = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("sketchcf"))
+_OURS = ("sketchcf.", "stream.")
 
 
 def kernel(function: Kernel) -> Kernel:
     """Compile a function at its first call, and keep the machine code on disk."""
     default = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_CACHE / "kernels" / _source_digest(function.__module__))
+    # Numba's own key leaves out whether bounds are checked.
+    folder = "checked-kernels" if numba.config.BOUNDSCHECK else "kernels"
+    numba.config.CACHE_DIR = str(_CACHE / folder / _source_digest(function.__module__))
     try:
         return numba.njit(function, cache=True, nogil=True, error_model="numpy", _nrt=False)
     finally:
@@ -42,20 +47,28 @@ def inlined(function: Kernel) -> Kernel:
 
 @functools.cache
 def _source_digest(name: str) -> str:
-    """A digest of a module and of the library modules that it uses.
+    """A digest of a module, and of all else of ours that its kernels could be compiled from.
 
-    Numba notices edits only in a kernel's own file, and would run stale copies of its callees.
+    Numba notices edits only in a kernel's own file, and would run stale copies of callees and constants.
     """
     module = sys.modules[name]
-    used = {
-        value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-        for value in vars(module).values()
-    }
-    digest = hashlib.sha256(Path(str(module.__file__)).read_bytes())
-    for other in sorted(str(other) for other in used - {name}):
-        if other.startswith("sketchcf."):
-            digest.update(_source_digest(other).encode())
-    return digest.hexdigest()[:16]
+    used = [(key, _describe(value, name)) for key, value in vars(module).items() if not key.startswith("__")]
+    described = repr(sorted(pair for pair in used if pair[1])).encode()
+    return hashlib.sha256(Path(str(module.__file__)).read_bytes() + described).hexdigest()[:16]
+
+
+def _describe(value: Any, user: str) -> str:
+    """What a global of the module `user` adds to its digest."""
+    if isinstance(value, int | float | str | bytes | np.generic | np.dtype):
+        return repr(value)
+    if isinstance(value, np.ndarray):
+        return repr((value.dtype, value.shape, value.tobytes()))
+    if isinstance(value, tuple):
+        return repr([_describe(part, user) for part in value])
+    if isinstance(value, type) and not issubclass(value, tuple | Enum):
+        return ""  # no kernel can use it
+    home = value.__name__ if isinstance(value, ModuleType) else str(getattr(value, "__module__", ""))
+    return _source_digest(home) if home != user and home.startswith(_OURS) else ""
 
 
 class _CompileNotice(event.Listener):
@@ -64,7 +77,7 @@ class _CompileNotice(event.Listener):
     given = False
 
     def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].__module__.startswith(("sketchcf.", "stream.")):
+        if not self.given and started.data["dispatcher"].__module__.startswith(_OURS):
             self.given = True
             logging.getLogger("sketchcf").info("compiling kernels for this machine; later starts reuse them")
 

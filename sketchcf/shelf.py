@@ -51,10 +51,11 @@ class Shelf:
             self._population.load(self._sketcher.change([], {}, new))
 
     def sketch_of(self, name: Names) -> Sketches:
+        """With every item numbered, which a signature needs. Whoever holds a `Model`'s lock is its writer."""
         (user,) = users = self._population.users.find(name)
         if 0 <= user < len(self._is_open) and self._is_open[user]:
             return self._gather(users, name)
-        return self._sketcher.stored(name, self.fetch)
+        return self._sketcher.decode(self.fetch(self._sketcher.keys_of(name.to_bytes())))
 
     def records(self) -> dict[bytes, bytes]:
         return self._sealed | dict(self._open_records())

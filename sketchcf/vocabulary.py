@@ -9,8 +9,6 @@ from sketchcf.arrays import grown, mix, read, signed
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.names import Names, copy_name
 
-# Secret, so that nobody can choose IDs that collide. Numbers do not depend on it.
-_SEED = np.uint64(secrets.randbits(64))
 _SHORT = 7
 
 
@@ -27,7 +25,9 @@ class Vocabulary:
 
     def __init__(self) -> None:
         self.size = 0
-        self._table = _Table(np.zeros(64, np.uint32), np.zeros(0, np.uint64), *Names.blank(0), _SEED)
+        # Secret, so that nobody can choose IDs that collide. Numbers do not depend on it.
+        seed = np.uint64(secrets.randbits(64))
+        self._table = _Table(np.zeros(64, np.uint32), np.zeros(0, np.uint64), *Names.blank(0), seed)
 
     @property
     def nbytes(self) -> int:
