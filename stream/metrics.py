@@ -62,7 +62,10 @@ class Metrics:
         self.ready = self._gauge("ready", "1 when the state is restored and current.")
         self.settled = self._gauge("settled", "1 when no input waits and every list is current.")
         self.settled_at = self._gauge("settled_timestamp_seconds", "When `settled` last turned to 1.")
-        self.kafka_up = self._gauge("kafka_up", "1 when Kafka answered the last check.")
+        self.kafka_up = self._gauge("kafka_up", "1 when Kafka answers, and every partition can be used.")
+        self.short_of_replicas = self._gauge(
+            "topics_short_of_replicas", "Topics with too few replicas, or too low a min.insync.replicas."
+        )
         self.decoder_up = self._gauge("decoder_up", "0 while intake waits for the Schema Registry.")
         self.decoder_up.set(1)
         self._build = self._gauge("build_info", "The running release.", version=(), python=())

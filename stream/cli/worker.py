@@ -70,17 +70,18 @@ def _worker_api(settings: ApiSettings) -> Iterator[Callable[..., AbstractContext
 @option("--json", "as_json", is_flag=True, help="Print JSON in place of kafka-topics.sh arguments.")
 def topics(names: TopicSettings, sketch: SketchSettings, lists: ListSettings, as_json: bool) -> None:
     """Print the topics that a worker needs, for making them in advance."""
+    from stream.kafka.cluster import REPLICAS
     from stream.kafka.topics import DEFAULT_PARTITIONS, plan_topics
 
-    plans = plan_topics(names, sketch, lists, names.partitions or DEFAULT_PARTITIONS)
+    partitions, replicas = names.partitions or DEFAULT_PARTITIONS, names.replication_factor or REPLICAS
+    plans = plan_topics(names, sketch, lists, partitions, replicas)
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(plans)))
         return
     for plan in plans:
         config = [part for key, value in plan.config.items() for part in ("--config", f"{key}={value}")]
-        click.echo(
-            shlex.join(["--create", "--topic", plan.name, "--partitions", str(plan.partitions), *config])
-        )
+        size = "--partitions", str(plan.partitions), "--replication-factor", str(replicas)
+        click.echo(shlex.join(["--create", "--topic", plan.name, *size, *config]))
 
 
 @click.command("resume-input")

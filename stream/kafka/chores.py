@@ -12,6 +12,7 @@ from stream.kafka.cluster import Unreachable, topic_partitions
 from stream.kafka.deployment import Deployment
 from stream.kafka.follower import Follower
 from stream.kafka.ownership import Ownership
+from stream.kafka.replication import Replication
 from stream.kafka.topics import TOMBSTONE_SECONDS
 from stream.kafka.transactions import Aborted
 from stream.metrics import Metrics
@@ -39,6 +40,7 @@ class Chores:
         self._deployment, self._store, self._metrics = deployment, store, metrics
         self._ownership, self._follower, self._windowed = ownership, follower, windowed
         self._next_check = time.monotonic() + min(_CHECK_SECONDS, deployment.names.roll_seconds)
+        self._replication = Replication(deployment, metrics)
         self._trimmed: dict[int, int] = {}
         self._trimming: list[Future[Any]] = []
         self._period = self._current_period()
@@ -49,7 +51,7 @@ class Chores:
             return
         try:
             self._deployment.check_unchanged(_ASKING_SECONDS)
-            self._metrics.kafka_up.set(1)
+            self._replication.check(_ASKING_SECONDS)
             self._trim_events()
             self._note_sync()
             if self._period != self._current_period() and self._ownership.is_complete:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
@@ -28,6 +29,8 @@ Offsets: TypeAlias = dict[Partition, int]
 Client = TypeVar("Client")
 
 PATIENCE = 10.0  # seconds for an answer at start
+_FAILOVER_SECONDS = 30.0  # by then a dead broker's partitions have new leaders
+REPLICAS = 3
 _SECONDS_BETWEEN_WARNINGS = 30
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -52,6 +55,16 @@ _DEFAULTS = {
 class Topic:
     id: str
     partitions: int
+    # Of the partition that has the fewest. One without a leader has none in sync.
+    replicas: int = field(default=0, compare=False)
+    in_sync: int = field(default=0, compare=False)
+
+    @classmethod
+    def of(cls, described: Any) -> "Topic":
+        partitions = described.partitions
+        replicas = min(len(it.replicas) for it in partitions)
+        in_sync = min(len(it.isr) if it.leader else 0 for it in partitions)
+        return cls(str(described.topic_id), len(partitions), replicas, in_sync)
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,12 @@ class TopicPlan:
     name: str
     partitions: int
     config: Mapping[str, object] = field(default_factory=dict)
+    replicas: int | None = None  # or the cluster's `usual_replicas`
+
+
+def durability(replicas: int) -> dict[str, int]:
+    """Two copies of each record before it counts as written, if a broker can then still be down."""
+    return {"min.insync.replicas": 2 if replicas > 2 else 1}
 
 
 class Unreachable(StreamError):
@@ -86,11 +105,15 @@ class Cluster:
         self._warned_at = -float("inf")
         self.admin = self._client(AdminClient, {})
         try:
-            self.id = self._wait(self.admin.describe_cluster(request_timeout=PATIENCE)).cluster_id
-        except KafkaException as error:
-            cause = self._redacted((self._last_error or error.args[0]).str())
+            patiently(lambda: self.count_brokers(PATIENCE / 4), PATIENCE)
+        except Unreachable as error:
+            cause = self._redacted(self._last_error.str()) if self._last_error else error
             raise Unreachable(f"cannot reach a Kafka broker at {self._brokers}: {cause}") from None
         self._connected = True
+
+    def count_brokers(self, timeout: float) -> None:
+        found = self.answer(self.admin.describe_cluster(request_timeout=timeout), "describe the cluster")
+        self.id, self.usual_replicas = found.cluster_id, min(REPLICAS, len(found.nodes))
 
     def consumer(self, config: Mapping[str, object]) -> Consumer:
         return self._client(Consumer, config)
@@ -105,14 +128,15 @@ class Cluster:
             name: self.answer(future, f"describe the topic {name}", KafkaError.UNKNOWN_TOPIC_OR_PART)
             for name, future in asked.items()
         }
-        return {name: Topic(str(it.topic_id), len(it.partitions)) for name, it in found.items() if it}
+        return {name: Topic.of(it) for name, it in found.items() if it}
 
     def create(self, plans: Iterable[TopicPlan]) -> dict[str, Topic]:
-        """Make topics with the cluster's default replication, unless someone else just has."""
-        new = [
-            NewTopic(plan.name, plan.partitions, -1, config={key: str(it) for key, it in plan.config.items()})
-            for plan in plans
-        ]
+        """Make topics, unless someone else just has."""
+        new = []
+        for plan in plans:
+            replicas = plan.replicas or self.usual_replicas
+            config = {key: str(it) for key, it in {**durability(replicas), **plan.config}.items()}
+            new.append(NewTopic(plan.name, plan.partitions, replicas, config=config))
         if not new:
             return {}
         for name, future in self.admin.create_topics(new, request_timeout=3 * PATIENCE).items():
@@ -125,14 +149,14 @@ class Cluster:
             raise Unreachable(f"Kafka has not yet made the topics {', '.join(names)}")
         return found
 
-    def configs(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
+    def configs(self, names: Iterable[str], timeout: float = PATIENCE) -> dict[str, dict[str, str]]:
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
         return {
             resource.name: {
                 key: entry.value
                 for key, entry in self.answer(future, f"read the settings of {resource.name}").items()
             }
-            for resource, future in self.admin.describe_configs(resources, request_timeout=PATIENCE).items()
+            for resource, future in self.admin.describe_configs(resources, request_timeout=timeout).items()
         }
 
     def starts(self, partitions: Iterable[Partition], timeout: float = PATIENCE) -> Offsets:
@@ -148,10 +172,14 @@ class Cluster:
         asked = (
             self.admin.list_offsets(wanted, isolation_level=level, request_timeout=timeout) if wanted else {}
         )
-        return {
+        found = {
             (it.topic, it.partition): self.answer(future, f"list the offsets of {it.topic}").offset
             for it, future in asked.items()
         }
+        for (topic, number), offset in found.items():
+            if offset < 0:  # which comes without an error
+                raise self._unreachable(f"the leader of {topic} partition {number} did not answer")
+        return found
 
     def answer(self, future: Future[Any], action: str, *harmless: int) -> Any:
         """The result of an admin request, or None after one of the harmless errors."""
@@ -162,7 +190,16 @@ class Cluster:
             if error.code() in harmless:
                 return None
             refuse_if_denied(error, action)
-            raise Unreachable(f"Kafka could not {action}: {self._redacted(error.str())}") from None
+            cause = f"Kafka could not {action}: {self._redacted(error.str())}"
+            if error.code() == KafkaError.INVALID_REPLICATION_FACTOR:
+                raise StreamError(f"{cause} Start more brokers, or lower --replication-factor") from None
+            raise self._unreachable(cause) from None
+
+    def _unreachable(self, cause: str) -> Unreachable:
+        """Unless it is made to look again, the admin client keeps asking a dead broker."""
+        with suppress(KafkaException):
+            self.admin.list_topics(timeout=1)
+        return Unreachable(cause)
 
     def _wait(self, future: Future[Any]) -> Any:
         while True:
@@ -200,9 +237,9 @@ class Cluster:
         return text
 
 
-def patiently(ask: Callable[[], Client]) -> Client:
-    """Ask until there is an answer, for a while. New topics take a moment to reach every broker."""
-    deadline = time.monotonic() + PATIENCE
+def patiently(ask: Callable[[], Client], seconds: float = _FAILOVER_SECONDS) -> Client:
+    """Ask until there is an answer, for a while. Leaders move, and new topics take a moment to spread."""
+    deadline = time.monotonic() + seconds
     while True:
         try:
             return ask()

@@ -14,7 +14,7 @@ from stream.kafka.topics import DEFAULT_PARTITIONS, check_topics, largest_messag
 from stream.settings import ListSettings
 
 RESUME = "to go on with what the topic holds now, stop all workers and run `sketchcf resume-input`"
-START_ANEW = "start anew under another --name and --output, which reads the input from its beginning"
+START_ANEW = "start anew under another --name, --output and --state, which reads the input from its beginning"
 
 
 class Deployment:
@@ -28,7 +28,8 @@ class Deployment:
         _require_inputs(names, self.topics)
         existing = [self.topics[name].partitions for name in shared if name in self.topics]
         self.partitions = names.partitions or [*existing, DEFAULT_PARTITIONS][0]
-        plans = plan_topics(names, sketch, lists, self.partitions)
+        replicas = names.replication_factor or cluster.usual_replicas
+        plans = plan_topics(names, sketch, lists, self.partitions, replicas)
         self.largest_message = largest_message(plans)
 
         self.topics |= cluster.create(plan for plan in plans[:1] if plan.name not in self.topics)

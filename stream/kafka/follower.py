@@ -25,7 +25,8 @@ class Follower:
         self._state, self._matcher = state, matcher
         self._topic = deployment.names.sketches
         remedy = (
-            f"Kafka has lost sketches. Delete {state.directory} to go on with those it has, or {START_ANEW}"
+            f"Kafka has lost sketches. Keep {state.directory}, which may hold their last copy. "
+            f"Bring back the broker's disk, or {START_ANEW}"
         )
         self.reader = Reader(deployment.cluster, deployment.names.owner_group, remedy)
         stored = state.store.positions()

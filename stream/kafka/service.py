@@ -13,7 +13,7 @@ from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.formats import FormatSettings, make_decoder
 from stream.kafka.chores import STALE_SECONDS
-from stream.kafka.cluster import Cluster
+from stream.kafka.cluster import Cluster, patiently
 from stream.kafka.deployment import Deployment
 from stream.kafka.settings import ClusterSettings, TopicSettings, WorkerSettings
 from stream.kafka.vitals import Stopping, Vitals
@@ -53,11 +53,10 @@ def run_worker(
     keep_little_free_memory()
     with suppress(Stopping), ExitStack() as closing:
         metrics_url = closing.enter_context(serving_probes(settings.metrics, vitals.metrics, vitals.health))
-        deployment = Deployment(Cluster(settings.cluster), names, sketch, settings.lists)
+        cluster = Cluster(settings.cluster)
+        deployment = patiently(lambda: Deployment(cluster, names, sketch, settings.lists))
         vitals.metrics.kafka_up.set(1)
-        source = (
-            f"{names.sketches}, ID {deployment.topics[names.sketches].id}, in cluster {deployment.cluster.id}"
-        )
+        source = f"{names.sketches}, ID {deployment.topics[names.sketches].id}, in cluster {cluster.id}"
         state = open_for_worker(
             settings.worker.state,
             Manifest.of(sketch, deployment.partitions, source),

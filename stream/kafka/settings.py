@@ -89,6 +89,9 @@ class TopicSettings:
         int | None, "Partitions of new topics, and so the most workers that share the work.  [default: 12]"
     ] = None
     compaction_lag: Annotated[str, "For new topics: how long erased or overwritten records may stay."] = "1d"
+    replication_factor: Annotated[
+        int | None, "Replicas of new topics.  [default: 3, or as many as there are brokers]"
+    ] = None
 
     def __post_init__(self) -> None:
         inputs = [name.strip() for names in self.input for name in names.split(",")]
@@ -105,6 +108,8 @@ class TopicSettings:
             raise ValueError("--input, --output and the topics named after --name must all differ")
         if self.partitions is not None:
             require_range("partitions", self.partitions, 1, 1024)
+        if self.replication_factor is not None:
+            require_range("replication_factor", self.replication_factor, 1, 100)
         duration_seconds("compaction_lag", self.compaction_lag)
 
     @property

@@ -7,7 +7,7 @@ from sketchcf.settings import SketchSettings
 from sketchcf.sketch.records import largest_record
 from sketchcf.sketch.sketches import Rules
 from stream.errors import StreamError
-from stream.kafka.cluster import Cluster, Topic, TopicPlan, patiently
+from stream.kafka.cluster import Cluster, Topic, TopicPlan, durability, patiently
 from stream.kafka.settings import TopicSettings
 from stream.settings import ListSettings
 
@@ -24,7 +24,7 @@ _ESSENTIAL = set(_FOREVER)
 
 
 def plan_topics(
-    names: TopicSettings, sketch: SketchSettings, lists: ListSettings, partitions: int
+    names: TopicSettings, sketch: SketchSettings, lists: ListSettings, partitions: int, replicas: int
 ) -> list[TopicPlan]:
     roll = round(1000 * names.roll_seconds)
     segments = {"segment.ms": roll, "segment.bytes": _SEGMENT_BYTES}
@@ -32,13 +32,14 @@ def plan_topics(
     # JSON spells a control character in six bytes.
     longest_list = (lists.neighbors + 1) * (6 * MAX_ID_BYTES + 128)
     sketches = {"delete.retention.ms": 1000 * TOMBSTONE_SECONDS, **_room(largest_record(Rules.of(sketch)))}
-    return [
-        TopicPlan(names.ledger, 1, _FOREVER),
-        TopicPlan(names.events, partitions, {**_FOREVER, **segments}),
-        TopicPlan(names.sketches, partitions, {**compacted, **sketches}),
-        TopicPlan(names.output, partitions, {**compacted, **_room(longest_list)}),
-        TopicPlan(names.rejected, 1, {"retention.ms": 7 * 86_400_000, "segment.ms": 86_400_000}),
+    topics: list[tuple[str, int, dict[str, object]]] = [
+        (names.ledger, 1, _FOREVER),
+        (names.events, partitions, {**_FOREVER, **segments}),
+        (names.sketches, partitions, {**compacted, **sketches}),
+        (names.output, partitions, {**compacted, **_room(longest_list)}),
+        (names.rejected, 1, {"retention.ms": 7 * 86_400_000, "segment.ms": 86_400_000}),
     ]
+    return [TopicPlan(name, count, config | durability(replicas), replicas) for name, count, config in topics]
 
 
 def _room(record_bytes: int) -> dict[str, int]:

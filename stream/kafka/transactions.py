@@ -175,24 +175,20 @@ class Transactions:
             )
         self._metrics.aborts.inc()
         log.warning("a transaction failed; its work will be repeated", extra={"cause": error.str()})
-        if error.fatal():
-            self._replace_producer(error)
-        else:
-            self._abort()
-
-    def _abort(self) -> None:
-        try:
-            self._repeat(self._producer.abort_transaction)
-        except KafkaException as failure:
-            self._replace_producer(failure.args[0])
-
-    def _replace_producer(self, error: KafkaError) -> None:
         if error.code() == KafkaError._FENCED:
             self._fenced_at.append(time.monotonic())
             if len(self._fenced_at) == _FENCINGS and self._fenced_at[-1] - self._fenced_at[0] < _FENCING_SPAN:
                 raise StreamError(
                     f"another worker uses the ID {self._id}; give each its own --worker-id and --state"
                 )
+        self._abort()
+
+    def _abort(self) -> None:
+        """A new producer aborts the old one's transaction, and raises the epoch.
+
+        `abort_transaction` keeps the epoch, and may then use a sequence number again. The broker takes
+        that record for a duplicate and drops it, and its transaction commits without it.
+        """
         self._producer.purge()
         self._producer = self._new_producer()
 

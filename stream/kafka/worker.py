@@ -3,13 +3,13 @@
 import logging
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from stream.formats import FormatSettings
 from stream.kafka.applier import Applier
 from stream.kafka.backlog import Backlog
 from stream.kafka.chores import Chores
-from stream.kafka.cluster import patiently
+from stream.kafka.cluster import Unreachable
 from stream.kafka.deployment import Deployment
 from stream.kafka.follower import Follower
 from stream.kafka.forwarder import Forwarder
@@ -120,7 +120,11 @@ class Worker:
 
     def _restore(self, deployment: Deployment) -> None:
         follower, population = self._follower, self._state.population
-        ends = patiently(lambda: deployment.cluster.ends(follower.positions, stable=True))
+        ends = None
+        while ends is None:
+            self._vitals.waiting()
+            with suppress(Unreachable):
+                ends = deployment.cluster.ends(follower.positions, stable=True)
         first, last = sum(follower.positions.values()), sum(ends.values())
         while not has_reached(follower.positions, ends):
             with self._metrics.timing("follow"):

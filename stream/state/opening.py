@@ -68,7 +68,7 @@ def open_for_worker(
         if manifest.source != wanted.source:
             raise StreamError(
                 f"the state directory {directory} mirrors another topic ({manifest.source}); "
-                "delete it, or give another --state"
+                "give another --state"
             )
         wanted.worker_id = manifest.worker_id
         state = State(directory, wanted, Store(directory, writable=True), sketch, search)

@@ -75,7 +75,7 @@ def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path
     plain, listener = secured
     with Pipeline(plain, tmp_path) as pipeline:
         # A short lag brings on the chores that otherwise wait for hours.
-        options = "--partitions", 2, "--compaction-lag", "9s"
+        options = "--partitions", 2, "--compaction-lag", "9s", "--replication-factor", 1
         for plan in json.loads(run_cli("topics", *pipeline.options()[2:], *options, "--json").stdout):
             pipeline.create_topic(plan["name"], plan["partitions"], **plan["config"])
         options += "--brokers", listener.address, "--api-port", 0

@@ -33,8 +33,15 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: "{{ $labels.instance }} gets no answer from Kafka."
+            summary: "{{ $labels.instance }} gets no answer from Kafka, or a partition is offline."
             runbook: docs/monitoring.md#sketchcfkafkaunreachable
+        - alert: SketchcfTooFewReplicas
+          expr: max by (job) (sketchcf_topics_short_of_replicas) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "Some topics would not outlast the loss of a broker."
+            runbook: docs/monitoring.md#sketchcftoofewreplicas
         - alert: SketchcfRegistryUnreachable
           expr: sketchcf_decoder_up == 0
           for: 5m
