@@ -16,6 +16,7 @@ from sketchcf.intervals import jaccard_interval, kendall_interval
 from sketchcf.listing import as_lists, as_records
 from sketchcf.lookalikes import find_lookalikes
 from sketchcf.names import MAX_ID_BYTES, Names
+from sketchcf.pacing import paced
 from sketchcf.population import POOL, Population
 from sketchcf.recommender.predict import predict_pairs
 from sketchcf.recommender.recommend import recommend_items
@@ -105,7 +106,10 @@ class Queries:
     def users(self) -> list[str]:
         """Every user with a rating."""
         with self._reading() as population:
-            return population.users.names.take(population.members()).to_text()
+            # A name is never rewritten in place, so these stay good without the lock.
+            names, members = population.users.names, population.members()
+        slices = paced(len(members), least=4096, most=2**16)
+        return [name for some in slices for name in names.take(members[some]).to_text()]
 
     def similarity(self, user: Id, other: Id) -> Similarity:
         """How alike two users are. Raises KeyError for an unknown one."""

@@ -1,6 +1,7 @@
 """The FastAPI application. Importing it takes a while, so a worker puts that off until it has restored."""
 
 import functools
+import logging
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
@@ -11,12 +12,15 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from sketchcf.results import UnknownUserError
+from sketchcf.sketch.records import FormatError
 from stream.api.backend import Backend
 from stream.api.guard import DOCUMENT_PATH
 from stream.api.openapi import describe, schemas
 from stream.api.refusals import Refusal
 from stream.api.routes import ROUTES, Route
 from stream.errors import StreamError
+
+log = logging.getLogger(__name__)
 
 _SMALL_BODY_BYTES = 64 * 1024
 _MAX_PARAMETERS = 2000
@@ -62,8 +66,10 @@ def _endpoint(route: Route, backend: Backend) -> Callable[[Request], Awaitable[R
             return msgspec.json.encode(route.answer(backend.queries(), _question(route, query, body)))
         except UnknownUserError as error:
             raise Refusal(404, str(error), error.args[0]) from None
-        except UnicodeError:
-            raise Refusal(400, "the request is not UTF-8 text") from None
+        except (FormatError, UnicodeError) as error:  # kinds of ValueError, but not the caller's doing
+            cause = str(error) if isinstance(error, FormatError) else "a stored ID is not UTF-8"
+            log.error("a query met damaged state", extra={"cause": cause})
+            raise Refusal(500, cause) from None
         except (ValueError, msgspec.DecodeError) as error:
             raise Refusal(400, str(error)[:_LONGEST_CAUSE]) from None
         except StreamError:
@@ -79,6 +85,13 @@ def _endpoint(route: Route, backend: Backend) -> Callable[[Request], Awaitable[R
 
 
 def _question(route: Route, query: bytes, body: bytes) -> Any:
+    try:
+        return _decoded(route, query, body)
+    except UnicodeError:
+        raise Refusal(400, "the request is not UTF-8 text") from None
+
+
+def _decoded(route: Route, query: bytes, body: bytes) -> Any:
     """msgspec stops at the first thing that does not fit, so a hostile body is never built in memory."""
     if route.method == "POST":
         if query:

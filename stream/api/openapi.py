@@ -16,6 +16,7 @@ _REFUSALS = {
     408: "The body took too long to arrive.",
     413: "The body is too large.",
     429: "Too many queries are waiting.",
+    500: "A stored record is damaged.",
     503: "The sketches are being restored.",
 }
 
