@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import grown
+from sketchcf.arrays import grown, offsets_of
 from sketchcf.compiled import Array, inlined, kernel
 from sketchcf.derived import Maintained
 from sketchcf.population import Population
 from sketchcf.profiles import Profiles, grades_of, items_of, level_of, levels_of
+from sketchcf.recommender.scale import scale_of
 from sketchcf.sketch.hashing import Family, position_values
 
 # A bias from this many ratings counts half.
@@ -19,6 +20,9 @@ _SLOPE_DAMPING = 12.0
 # of that mean is the global one. Keeping the last apart lets the global mean move without a rebuild.
 _SUMS = np.dtype([("raters", "i8"), ("excess", "f8"), ("global_share", "f8")], align=True)
 _THETA_BINS = 1024
+_BIN = np.dtype([("users", "i8"), ("sizes", "i8")])
+# A heavy user is taken to rate an item at most this many times as often as those in whose sketches it shows.
+_MOST_EAGER = 32
 # Sums that once held a rating this many times larger than any present one have lost digits.
 _TOLERATED_PEAK = 1024
 
@@ -31,6 +35,12 @@ class Baseline(NamedTuple):
     slope_damping: float
     lowest: float
     highest: float
+
+
+@inlined
+def on_scale(baseline: Baseline, rating: float) -> float:
+    """A wild rating counts as the end of the scale, and no prediction lies beyond that."""
+    return max(baseline.lowest, min(baseline.highest, rating))
 
 
 @inlined
@@ -48,7 +58,7 @@ def user_line(baseline: Baseline, profiles: Profiles, user: int) -> tuple[float,
     biases = squares = excesses = products = 0.0
     for i in range(len(items)):
         bias = item_bias(baseline, items[i])
-        excess = grades[level_of(levels, i)] - baseline.mean - bias
+        excess = on_scale(baseline, grades[level_of(levels, i)]) - baseline.mean - bias
         biases, squares = biases + bias, squares + bias * bias
         excesses, products = excesses + excess, products + excess * bias
     center = biases / len(items)
@@ -61,14 +71,13 @@ class _Tallies(NamedTuple):
     sums: Array  # by item
     lows: Array  # by user; NaN for one who is gone
     highs: Array
-    sizes: Array  # users' sizes, added up by bin of theta
+    bins: Array  # by theta: how many users, and their sizes added up
 
 
 class Catalog(Maintained):
     def __init__(self, population: Population) -> None:
         self._population = population
         self._cutoffs = np.zeros(0)
-        self._range: tuple[float, float] | None = None
         self._count_everyone()
 
     @property
@@ -82,20 +91,16 @@ class Catalog(Maintained):
         self._tally(users, -1)
 
     def add(self, users: Array) -> None:
+        _note_extremes(self._population.profiles, users, self._grown())
         self._tally(users, 1)
 
     def baseline(self) -> Baseline:
         """Someone must have a rating."""
-        if self._range is None:
-            extremes = np.fmin.reduce(self._tallies.lows), np.fmax.reduce(self._tallies.highs)
-            # Through text, so that a stored 0.3 bounds predictions at 0.3 and not at 0.30000001.
-            lowest, highest = (float(str(extreme)) for extreme in extremes)
-            if self._peak > _TOLERATED_PEAK * max(-lowest, highest):
-                self._count_everyone()
-            self._range = lowest, highest
+        if not self._scale_is_current:
+            self._rescale()
         mean, mean_square = (total / self._entries for total in (self._total, self._squares))
         return Baseline(
-            self._grown().sums, mean, _SLOPE_DAMPING * max(mean_square - mean**2, 0.0), *self._range
+            self._grown().sums, mean, _SLOPE_DAMPING * max(mean_square - mean**2, 0.0), *self._scale
         )
 
     def cutoffs(self) -> Array:
@@ -113,59 +118,102 @@ class Catalog(Maintained):
         raters = self._grown().sums["raters"]
         items = np.flatnonzero(raters)
         # Sketches hide the same items from all heavy users. Those are taken to rate an item as often,
-        # for their size, as the users in whose sketches it shows.
-        above = np.cumsum(self._tallies.sizes[::-1])[::-1]
-        showing = above[(self.cutoffs()[items] * _THETA_BINS).astype(np.int64)]
-        scale = above[0] / np.maximum(showing, raters[items])
-        return items, np.minimum(raters[items] * scale / self._population.size, 1)
+        # for their size, as the users in whose sketches it shows. But nobody rates it more than once,
+        # so sizes count only up to a cap.
+        bins, raters = self._tallies.bins, raters[items]
+        users, sizes = offsets_of(bins["users"]), offsets_of(bins["sizes"])  # of all lower bins
+        first = (self.cutoffs()[items] * _THETA_BINS).astype(np.int64)
+        showing = np.maximum(sizes[-1] - sizes[first], raters)
+        cap = showing / np.maximum(raters, (users[-1] - users[first]) / _MOST_EAGER)
+        descending = np.maximum.accumulate((bins["sizes"] / np.maximum(bins["users"], 1))[::-1])[::-1]
+        capped = np.minimum(np.searchsorted(-descending, -cap), first)
+        hidden = np.minimum(users[capped] * cap, sizes[capped]) + sizes[first] - sizes[capped]
+        return items, np.minimum(raters * (1 + hidden / showing) / self._population.size, 1)
 
     def _count_everyone(self) -> None:
         lows, highs = np.zeros((2, 0), np.float32)
-        self._tallies = _Tallies(np.zeros(0, _SUMS), lows, highs, np.zeros(_THETA_BINS + 1, np.int64))
-        self._total, self._squares, self._entries, self._peak = 0.0, 0.0, 0, 0.0
-        self._tally(self._population.members(), 1)
+        self._tallies = _Tallies(np.zeros(0, _SUMS), lows, highs, np.zeros(_THETA_BINS + 1, _BIN))
+        self._total, self._squares, self._entries = 0.0, 0.0, 0
+        members = self._population.members()
+        _note_extremes(self._population.profiles, members, self._grown())
+        self._scale = self._present_scale() if len(members) else (0.0, 0.0)
+        self._peak = max(map(abs, self._scale))
+        self._tally(members, 1)
+        self._scale_is_current = True
+
+    def _present_scale(self) -> tuple[float, float]:
+        present = ~np.isnan(self._tallies.lows)
+        return scale_of(self._tallies.lows[present], self._tallies.highs[present])
+
+    def _rescale(self) -> None:
+        """Sums hold ratings as cut to the scale. When that moves, those whom it cuts are counted again."""
+        old, new = self._scale, self._present_scale()
+        self._peak = max(self._peak, *map(abs, new))
+        if self._peak > _TOLERATED_PEAK * max(map(abs, new)):
+            self._count_everyone()
+        elif new != old:
+            below = (new[0] != old[0]) & (self._tallies.lows <= max(old[0], new[0]))
+            above = (new[1] != old[1]) & (self._tallies.highs >= min(old[1], new[1]))
+            cut = np.flatnonzero(below | above)
+            self._tally(cut, -1)
+            self._scale = new
+            self._tally(cut, 1)
+        self._scale_is_current = True
 
     def _grown(self) -> _Tallies:
-        sums, lows, highs, sizes = self._tallies
+        sums, lows, highs, bins = self._tallies
         users, items = self._population.users.size, self._population.items.size
         if users > len(lows) or items > len(sums):
             self._tallies = _Tallies(
-                grown(sums, items), grown(lows, users, np.nan), grown(highs, users, np.nan), sizes
+                grown(sums, items), grown(lows, users, np.nan), grown(highs, users, np.nan), bins
             )
         return self._tallies
 
     def _tally(self, users: Array, sign: int) -> None:
-        total, squares, entries, peak = _tally(self._population.profiles, users, sign, self._grown())
+        tallies = self._grown()
+        baseline = Baseline(tallies.sums, 0.0, 0.0, *self._scale)
+        total, squares, entries = _tally(self._population.profiles, users, sign, baseline, tallies.bins)
         self._total += sign * total
         self._squares += sign * squares
         self._entries += sign * entries
-        self._peak = max(self._peak, peak)
-        self._range = None
+        self._scale_is_current = False
 
 
 @kernel
-def _tally(profiles: Profiles, users: Array, sign: int, tallies: _Tallies) -> tuple[float, float, int, float]:
-    """Count users in or out. Returns their ratings' sum, sum of squares, count and largest magnitude."""
-    total, squares, entries, peak = 0.0, 0.0, 0, 0.0
+def _note_extremes(profiles: Profiles, users: Array, tallies: _Tallies) -> None:
+    for user in users:
+        grades = grades_of(profiles, user)
+        tallies.lows[user] = grades[0] if len(grades) else np.nan
+        tallies.highs[user] = grades[-1] if len(grades) else np.nan
+
+
+@kernel
+def _tally(
+    profiles: Profiles, users: Array, sign: int, baseline: Baseline, bins: Array
+) -> tuple[float, float, int]:
+    """Count users in or out of the baseline's sums. Returns their ratings' sum, sum of squares and count."""
+    total, squares, entries = 0.0, 0.0, 0
     for user in users:
         items, head, grades = items_of(profiles, user), profiles.heads[user], grades_of(profiles, user)
         if not len(items):
             continue
         own, levels = 0.0, levels_of(profiles, user)
         for i in range(len(items)):
-            rating = np.float64(grades[level_of(levels, i)])
+            rating = on_scale(baseline, grades[level_of(levels, i)])
             own, squares = own + rating, squares + rating**2
         damped = len(items) + _USER_DAMPING
         for i in range(len(items)):
-            sums = tallies.sums[items[i]]
+            sums = baseline.sums[items[i]]
             sums.raters += sign
-            sums.excess += sign * (grades[level_of(levels, i)] - own / damped)
+            sums.excess += sign * (on_scale(baseline, grades[level_of(levels, i)]) - own / damped)
             sums.global_share += sign * _USER_DAMPING / damped
-        tallies.sizes[np.int64(head.theta * _THETA_BINS)] += sign * np.int64(head.size)
-        tallies.lows[user] = grades[0] if sign > 0 else np.nan
-        tallies.highs[user] = grades[-1] if sign > 0 else np.nan
-        total, entries, peak = total + own, entries + len(items), max(peak, -grades[0], grades[-1])
-    return total, squares, entries, peak
+        # Under k-hash theta is an estimate, but so few items all but surely hold a position each.
+        whole = 8 * len(items) <= profiles.positions
+        own_bin = bins[_THETA_BINS if whole else np.int64(head.theta * _THETA_BINS)]
+        own_bin.users += sign
+        own_bin.sizes += sign * np.int64(head.size)
+        total, entries = total + own, entries + len(items)
+    return total, squares, entries
 
 
 @kernel

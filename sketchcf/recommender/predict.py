@@ -12,7 +12,7 @@ from sketchcf.names import Names
 from sketchcf.pacing import Reading, paced
 from sketchcf.population import Population
 from sketchcf.profiles import Profiles, grades_of, items_of, level_of, levels_of
-from sketchcf.recommender.catalog import Baseline, Catalog, item_bias, user_line
+from sketchcf.recommender.catalog import Baseline, Catalog, item_bias, on_scale, user_line
 from sketchcf.results import Prediction, UnknownUserError, Weight
 from sketchcf.threads import spread
 from sketchcf.vocabulary import Vocabulary
@@ -142,11 +142,6 @@ def _run_lengths(values: Array) -> Array:
     return np.diff(np.flatnonzero(edges))
 
 
-@inlined
-def _within_range(baseline: Baseline, rating: float) -> float:
-    return max(baseline.lowest, min(baseline.highest, rating))
-
-
 @kernel
 def _start_from_baseline(
     baseline: Baseline, profiles: Profiles, rows: Array, items: Array, outcomes: Array
@@ -157,7 +152,7 @@ def _start_from_baseline(
             intercept, slope = (
                 (baseline.mean, 1.0) if rows[i] == NOBODY else user_line(baseline, profiles, rows[i])
             )
-        outcomes[i].rating = _within_range(baseline, intercept + slope * item_bias(baseline, items[i]))
+        outcomes[i].rating = on_scale(baseline, intercept + slope * item_bias(baseline, items[i]))
 
 
 @inlined
@@ -192,7 +187,8 @@ def _consult(jobs: _Jobs, others: Profiles, baseline: Baseline, by_spearman: boo
             intercept, slope = user_line(baseline, others, other) if weight else (0.0, 0.0)
             grades, levels = grades_of(others, other), levels_of(others, other)
             for i in hits[:found]:
-                outcome, rating = jobs.outcomes[places[items[i]] - 1], grades[level_of(levels, i)]
+                outcome = jobs.outcomes[places[items[i]] - 1]
+                rating = on_scale(baseline, grades[level_of(levels, i)])
                 outcome.residuals += weight * (rating - intercept - slope * item_bias(baseline, items[i]))
                 outcome.weights += weight
                 outcome.support += weight > 0
@@ -202,7 +198,7 @@ def _consult(jobs: _Jobs, others: Profiles, baseline: Baseline, by_spearman: boo
             # An item that is asked for twice was gathered in its last place.
             gathered, outcome = jobs.outcomes[(places[jobs.items[place]] & ~_FULL) - 1], jobs.outcomes[place]
             shift = gathered.residuals / (gathered.weights + _PRIOR_WEIGHT)
-            outcome.rating = _within_range(baseline, outcome.rating + shift)
+            outcome.rating = on_scale(baseline, outcome.rating + shift)
             outcome.support, outcome.raters = gathered.support, gathered.raters
         for place in range(first, last):
             places[jobs.items[place]] = 0

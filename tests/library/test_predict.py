@@ -10,6 +10,7 @@ from scipy import stats
 
 from sketchcf import Model, UnknownUserError
 from sketchcf.recommender import catalog, predict
+from sketchcf.recommender.scale import scale_of
 from sketchcf.synthetic import generate
 
 SETTINGS = [{}, {"scheme": "k-hash"}, {"search": "lsh", "lsh_threshold": 0.1}, {"window": "1d"}]
@@ -29,9 +30,12 @@ def ratings_of(predictions):
 
 
 def plain_prediction(table, user, item, correlation):
-    lists = {}
+    given = {}
     for (rater, rated), rating in table.items():
-        lists.setdefault(rater, {})[rated] = rating
+        given.setdefault(rater, {})[rated] = rating
+    limits = scale_of(*(np.float32([end(own.values()) for own in given.values()]) for end in (min, max)))
+    table = {pair: np.clip(rating, *limits) for pair, rating in table.items()}
+    lists = {rater: {rated: table[rater, rated] for rated in own} for rater, own in given.items()}
     mean = np.mean(list(table.values()))
 
     def damped(values, damping):
@@ -60,11 +64,10 @@ def plain_prediction(table, user, item, correlation):
         shared = own.keys() & lists.get(user, {}).keys()
         if other != user and item in own and len(shared) > 1:
             with warnings.catch_warnings(action="ignore"):  # about constant ratings
-                value = correlation([lists[user][i] for i in shared], [own[i] for i in shared])[0]
+                value = correlation(*([given[who][i] for i in shared] for who in (user, other)))[0]
             if value > 1e-12:
                 weights[other] = (value * len(shared) / (len(shared) + 25)) ** 2
     residuals = sum(weight * (lists[other][item] - expected(other)) for other, weight in weights.items())
-    limits = min(table.values()), max(table.values())
     shift = residuals / (sum(weights.values()) + predict._PRIOR_WEIGHT)
     return np.clip(np.clip(expected(user), *limits) + shift, *limits), len(weights)
 
@@ -97,9 +100,10 @@ def test_changes_leave_no_trace(settings):
     for first in range(len(users) - 400, len(users), 40):
         live.predict_many(*asked)
         live.update(*(column[first : first + 40] for column in (users, items, ratings)))
-    live.update(["wild"] * 20, items[:20], [1e30] * 20)
-    assert live.predict("wild", items[0]).rating > 1e20
-    live.erase(["wild"])
+    giants = range(1000, 1400)  # so many that theirs is the scale
+    live.update(giants, items[:400], [1e30] * 400)
+    assert live.predict(1000, items[0]).rating > 1e20
+    live.erase(giants)
     fresh = fitted((users[::-1], items[::-1], ratings[::-1]), 32, **settings)
     assert ratings_of(live.predict_many(*asked)) == pytest.approx(ratings_of(fresh.predict_many(*asked)))
     assert live.recommend("nobody", 50) == fresh.recommend("nobody", 50)
@@ -116,8 +120,8 @@ def test_many_items_of_one_user_equal_single_pairs(monkeypatch):
 
 
 def test_the_range_shrinks_with_the_ratings():
-    model = fitted(([*range(50), "high"], ["a"] * 51, [0.3] * 50 + [9]))
-    assert model.predict("high", "a").rating > 1
+    model = fitted(([*range(50), "high"], ["a"] * 51, [0.3] * 50 + [0.9]))
+    assert model.predict("high", "a").rating > 0.35
     model.unrate(["high"], ["a"])
     assert model.predict(0, "a").rating == 0.3
 

@@ -36,6 +36,20 @@ def test_rmse_on_the_five_folds_of_movielens_100k(data_dir):
     assert 0.91 < np.mean(errors) <= 0.928
 
 
+@pytest.mark.parametrize("wild", [1, 100])
+def test_wild_ratings_leave_the_rmse_as_it_was(data_dir, wild):
+    users, items, ratings, _ = datasets.load(data_dir, "ml-100k")
+    dirty, errors = ratings.astype(float), []
+    dirty[np.random.default_rng(0).integers(20_000, 100_000, wild)] = 1_700_000_000
+    for given in ratings, dirty:
+        model = Model()
+        model.update(users[20_000:], items[20_000:], given[20_000:])
+        found = model.predict_many(users[:20_000], items[:20_000])
+        errors.append(np.sqrt(np.mean(([each.rating for each in found] - ratings[:20_000]) ** 2)))
+    print(f"ml-100k: RMSE {errors[0]:.4f}, with {wild} wild ratings {errors[1]:.4f}")
+    assert errors[1] == pytest.approx(errors[0], abs=0.001)
+
+
 @pytest.mark.parametrize(
     ("name", "sample"), [("ml-1m", 3000), ("jester5k", 1000), ("movietweetings", 20_000)]
 )
