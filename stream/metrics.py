@@ -36,6 +36,7 @@ class Metrics:
         reasons = tuple(reason.name.lower() for reason in Reason)
         self.rejections = self._counter("rejections", "Rejected records.", reason=reasons)
         self.applied = self._counter("events_applied", "Events applied to this worker's users.")
+        self.forwarded = self._counter("events_forwarded", "Events that this worker's intake has passed on.")
         self.lists = self._counter(
             "lists", "Lists searched, by what became of them.", outcome=("published", "deleted", "suppressed")
         )
