@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
-from sketchcf.events import Events
+from sketchcf.events import ERASE, Events
 from sketchcf.results import NeighborList
 from sketchcf.sketch.grouping import Batch
-from sketchcf.sketch.sketcher import SLICE, Change
+from sketchcf.sketch.sketcher import Change
 from sketchcf.times import NEVER
 from stream.settings import ListSettings
 from stream.state.state import State
-from stream.state.store import LISTS
+from stream.state.written import WrittenLists
 from stream.steps.match import Matcher
 
 _PARTITION = 0
@@ -34,9 +36,22 @@ class FileRunner:
         self._matcher: Matcher | None = None
         self._waiting = Batch()
         self._horizon = NEVER
-        self._has_erased = False
+        self._written = WrittenLists(state)
+        self._erased: set[bytes] = set()
+        # False in a directory from before erasures were scrubbed, or whose last run was cut short.
+        self._scrubbed = state.store.is_scrubbed()
+        state.store.set_scrubbed(self._scrubbed)
+
+    @property
+    def owed_to_erased(self) -> int:
+        """How many erased users have a list in earlier output that no empty one has followed."""
+        return self._written.owed_to_erased
 
     def add(self, events: Events) -> None:
+        if len(erases := np.flatnonzero(events.ops == ERASE)):
+            self._erased.update(events.users.take(erases).to_bytes())
+            self._scrubbed = False
+            self._state.store.set_scrubbed(False)
         self._waiting.add(events)
         if self._waiting.size >= max(_BATCH, _FOR_A_USER * self._population.size):
             self._apply()
@@ -51,36 +66,45 @@ class FileRunner:
                 self._commit(
                     self._population.sketcher.expire(due, self._state.fetcher(_PARTITION), self._horizon)
                 )
+        if not self._scrubbed:
+            self._erased |= self._written.forget_erased(self._erased)
+            self._state.store.scrub()
+            self._state.store.set_scrubbed(True)
+            self._scrubbed, self._matcher = True, None
         self._state.store.sync()
-        if self._has_erased:
-            self._state.store.purge()
-            self._has_erased = False
 
-    def publish(self) -> Iterator[Publication]:
-        """The lists that changed, in rounds. A round counts as published when the next is asked for."""
+    def publish(self, earlier: Iterable[bytes] = ()) -> Iterator[Publication]:
+        """The lists that changed, in rounds. A round counts as published when the next is asked for.
+
+        `earlier` has the users of earlier output, for the IDs of those who were erased since.
+        """
         matcher = self._matcher = self._matcher or self._new_matcher()
         while not matcher.is_settled:
             if (done := matcher.search(_ROUND)) is None:
                 time.sleep(0.01)  # some list was published a moment ago
                 continue
-            lists = dict(zip(done.keys, done.values, strict=True))
-            lines = [
-                value or msgspec.json.encode(NeighborList(key.decode(), [])) for key, value in lists.items()
-            ]
-            yield Publication(len(done.searched), lines)
-            self._state.store.write(LISTS, lists)
+            yield from self._publish(len(done.searched), dict(zip(done.keys, done.values, strict=True)))
             matcher.commit(done)
+        if owed := self._written.owed(chain(self._erased, self._users(), earlier)):
+            yield from self._publish(0, dict.fromkeys(owed))
+
+    def _users(self) -> Iterator[bytes]:
+        yield from self._population.users.names.to_bytes()
+
+    def _publish(self, searched: int, lists: dict[bytes, bytes | None]) -> Iterator[Publication]:
+        lines = [value or msgspec.json.encode(NeighborList(key.decode(), [])) for key, value in lists.items()]
+        yield Publication(searched, lines)
+        self._written.note(lists)
 
     def _new_matcher(self) -> Matcher:
         matcher = Matcher(self._population, self._lists, partitions=1)
-        for published in self._state.store.scan(LISTS, SLICE):
+        for published in self._written.scan():
             matcher.remember(published)
         matcher.adopt([_PARTITION])
         return matcher
 
     def _apply(self) -> None:
         batch, self._waiting = self._waiting, Batch()
-        self._has_erased |= batch.has_erase
         self._commit(self._population.sketcher.apply(batch, self._state.fetcher(_PARTITION), self._horizon))
         self._population.tidy_items()
 

@@ -10,10 +10,10 @@ import rocksdict
 
 from stream.errors import StreamError
 
-LISTS = b"l"
+LISTS, DEBTS = b"l", b"d"
 _SKETCHES, _POSITION = b"s", b"p"
 _PARTITION, _NUMBER = struct.Struct(">H"), struct.Struct(">q")
-_SYNCED, _WRITES = b"t", b"w"
+_SYNCED, _WRITES, _SCRUBBED = b"t", b"w", b"e"
 _IDLE_BUFFER_BYTES = 4 * 2**20
 
 
@@ -53,16 +53,19 @@ def _options() -> rocksdict.Options:
 class Store:
     def __init__(self, directory: Path, *, writable: bool) -> None:
         self._directory, self._first_cause = directory, ""
-        access = rocksdict.AccessType.read_write() if writable else rocksdict.AccessType.read_only(False)
-        with self._errors():
-            # Without naming the column family, reopening would swap in a default block cache.
-            families = {"default": _options()}
-            self._db = rocksdict.Rdict(str(self.path_in(directory)), _options(), families, access)
+        self._open(writable)
         try:
             self._writes = self._count_writes()
         except StoreError:
             self.abandon()
             raise
+
+    def _open(self, writable: bool) -> None:
+        access = rocksdict.AccessType.read_write() if writable else rocksdict.AccessType.read_only(False)
+        with self._errors():
+            # Without naming the column family, reopening would swap in a default block cache.
+            families = {"default": _options()}
+            self._db = rocksdict.Rdict(str(self.path_in(self._directory)), _options(), families, access)
 
     def _count_writes(self) -> int:
         """Each write leaves its number and removes the one before, and the first also leaves a 0.
@@ -158,6 +161,23 @@ class Store:
         with self._errors():
             self._db.flush()
             self._db.compact_range(None, None, options)
+
+    def scrub(self) -> None:
+        """Purge, and leave no deleted key in RocksDB's notes either. No other thread may use the store."""
+        self.purge()
+        # The MANIFEST and the LOG name the first and last keys of past files. Opening starts both anew.
+        self.close()
+        self._open(writable=True)
+        with self._errors():
+            for log in self.path_in(self._directory).glob("LOG.old*"):
+                log.unlink()
+
+    def is_scrubbed(self) -> bool:
+        """Whether the files are known to hold nothing of an erased user."""
+        return not self._writes or self.get(_SCRUBBED, [b""]) != [None]
+
+    def set_scrubbed(self, scrubbed: bool) -> None:
+        self.write(_SCRUBBED, {b"": b"" if scrubbed else None})
 
     def stop_background_work(self) -> None:
         self._db.cancel_all_background(True)
