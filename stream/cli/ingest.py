@@ -2,16 +2,19 @@
 
 import os
 import sys
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import click
+import msgspec
 
+from sketchcf.results import NeighborList
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.cli.options import option, options_of
 from stream.errors import StreamError
-from stream.files import FileSettings, read_files, report
+from stream.files import FileSettings
 from stream.formats import FormatSettings
 from stream.progress import with_progress
 from stream.settings import ListSettings
@@ -23,6 +26,7 @@ from stream.settings import ListSettings
 @option(
     "--output", metavar="FILE", help="Append the lists that changed, as JSON Lines; - is standard output."
 )
+@option("--dry-run", is_flag=True, help="Check the files and say what they hold, but change nothing.")
 @options_of(SketchSettings, "sketch")
 @options_of(ListSettings, "lists")
 @options_of(SearchSettings, "search")
@@ -32,6 +36,7 @@ def ingest(
     paths: tuple[str, ...],
     state: Path,
     output: str | None,
+    dry_run: bool,
     sketch: SketchSettings,
     lists: ListSettings,
     search: SearchSettings,
@@ -39,31 +44,51 @@ def ingest(
     files: FileSettings,
 ) -> None:
     """Apply files of ratings to a state directory, without Kafka. - is standard input."""
+    from stream.files.checking import CheckedFiles
     from stream.runner import FileRunner
     from stream.state.opening import open_for_ingest
 
     if output and any(Path(output).resolve() == Path(path).resolve() for path in paths if path != "-"):
         raise StreamError(f"--output {output} is also an input file")
-    applied = rejected = published = 0
+    published = 0
     with ExitStack() as stack:
+        checked = stack.enter_context(closing(CheckedFiles()))
+        if dry_run:
+            checked.read(paths, formats, files)
+            click.echo(checked.summary(), err=True)
+            checked.require_none_rejected()
+            return
         opened = stack.enter_context(closing(open_for_ingest(state, sketch, search)))
         sink = stack.enter_context(_appending(output)) if output else None
         runner = FileRunner(opened, lists)
-        for name, batch in read_files(paths, formats, files):
-            report(name, batch.rejections)
-            runner.add(batch.events)
-            applied, rejected = applied + batch.events.size, rejected + len(batch.rejections)
+        checked.read(paths, formats, files)
+        for events in checked.events():
+            runner.add(events)
         runner.finish()
         users = opened.population.size
         if sink:
-            for done in with_progress(runner.publish(), users, "Finding neighbors", lambda it: it.searched):
+            rounds = runner.publish(_users_in(str(output)))
+            for done in with_progress(rounds, users, "Finding neighbors", lambda it: it.searched):
                 sink.write(b"".join(line + b"\n" for line in done.lines))
                 sink.flush()
                 published += len(done.lines)
     written = f"; {published:,} lists written" if output else ""
-    click.echo(f"{applied:,} events applied; {users:,} users{written}", err=True)
-    if rejected:
-        raise StreamError(f"{rejected:,} of {applied + rejected:,} rows were rejected")
+    click.echo(f"{checked.size:,} events applied; {users:,} users{written}", err=True)
+    if runner.owed_to_erased:
+        click.echo(
+            f"erased users whose lists in earlier output are not yet emptied: {runner.owed_to_erased:,}; "
+            "give that file as --output, or erase them again with any --output",
+            err=True,
+        )
+    checked.require_none_rejected()
+
+
+def _users_in(output: str) -> Iterator[bytes]:
+    if output != "-" and os.path.isfile(output):
+        with open(output, "rb") as file:
+            for line in file:
+                with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                    yield msgspec.json.decode(line, type=NeighborList).user.encode()
 
 
 def _appending(output: str) -> BinaryIO:

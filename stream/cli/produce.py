@@ -1,20 +1,16 @@
 """`sketchcf produce`"""
 
-from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import click
 
 from sketchcf.settings import require_range
-from stream.cli.options import options_of
-from stream.errors import StreamError
-from stream.files import FileSettings, read_files, report
+from stream.cli.options import option, options_of
+from stream.files import FileSettings
 from stream.formats import FormatSettings
 from stream.kafka.settings import ClusterSettings, require_topic_name
-
-if TYPE_CHECKING:
-    from sketchcf.events import Events
 
 
 @dataclass(frozen=True)
@@ -34,30 +30,32 @@ class Destination:
 
 @click.command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True)
+@option("--dry-run", is_flag=True, help="Check the files and say what they hold, but send nothing.")
 @options_of(ClusterSettings, "cluster")
 @options_of(Destination, "to")
 @options_of(FormatSettings, "formats")
 @options_of(FileSettings, "files")
 def produce(
     paths: tuple[str, ...],
+    dry_run: bool,
     cluster: ClusterSettings,
     to: Destination,
     formats: FormatSettings,
     files: FileSettings,
 ) -> None:
     """Send files of ratings to Kafka as JSON events. - is standard input."""
-    from stream.kafka.produce import send_events
+    from stream.files.checking import CheckedFiles
+    from stream.kafka.produce import refuse_if_in_use, send_events
 
-    rejected = 0
-
-    def good_rows() -> Iterator["Events"]:
-        nonlocal rejected
-        for name, batch in read_files(paths, formats, files):
-            report(name, batch.rejections)
-            rejected += len(batch.rejections)
-            yield batch.events
-
-    sent = send_events(cluster, to.input[0], good_rows(), keyed=to.keyed, partitions=to.partitions)
-    click.echo(f"{sent:,} events sent to {to.input[0]}", err=True)
-    if rejected:
-        raise StreamError(f"{rejected:,} of {sent + rejected:,} rows were rejected")
+    with closing(CheckedFiles()) as checked:
+        checked.read(paths, formats, files)
+        if dry_run:
+            click.echo(checked.summary(), err=True)
+        else:
+            if checked.undated_ratings and not files.undated:
+                refuse_if_in_use(cluster, to.input[0], checked.undated_ratings)
+            sent = send_events(
+                cluster, to.input[0], checked.events(), keyed=to.keyed, partitions=to.partitions
+            )
+            click.echo(f"{sent:,} events sent to {to.input[0]}", err=True)
+    checked.require_none_rejected()

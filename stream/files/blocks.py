@@ -8,6 +8,8 @@ from stream.errors import StreamError
 from stream.formats.settings import MAX_RECORD_BYTES
 
 BLOCK_CHARACTERS = 16 * 2**20
+# A rejected row takes some hundred bytes, however short it is.
+BLOCK_LINES = 2**18
 # Bytes that are not text survive as lone surrogates, so that only their own rows are rejected.
 UNDECODABLE = "surrogateescape"
 
@@ -25,6 +27,14 @@ class Block(NamedTuple):
         return self.text.split("\n", count)[:-1]
 
 
+def _read_block(text: IO[str]) -> str:
+    pieces, size, lines = [], 0, 0
+    while lines < BLOCK_LINES and (piece := text.read(min(BLOCK_LINES // 2, BLOCK_CHARACTERS - size))):
+        pieces.append(piece)
+        size, lines = size + len(piece), lines + piece.count("\n")
+    return "".join(pieces)
+
+
 def read_blocks(content: IO[bytes], encoding: str) -> Iterator[Block]:
     """A line over the size limit is cut short, but stays over the limit."""
     text = io.TextIOWrapper(content, encoding, UNDECODABLE)
@@ -33,7 +43,7 @@ def read_blocks(content: IO[bytes], encoding: str) -> Iterator[Block]:
     )
     line = 1
     try:
-        while block := text.read(BLOCK_CHARACTERS):
+        while block := _read_block(text):
             if line == 1 and "\0" in block[:8]:
                 raise not_text
             if not block.endswith("\n"):

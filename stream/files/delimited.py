@@ -1,13 +1,15 @@
-"""CSV and its kin.
+"""CSV and its kin. For each block:
 
-Arrow reads a block in which every line is one whole row. Any other block goes through the `csv`
-module, which is slower but can tell the line of each row.
+1. Cut it into rows, one for each line, and tidy those with odd quotes.
+2. Leave out blank rows, comments and rows over the size limit.
+3. Let Arrow split the rows into cells. Those of another width are read again by themselves, or rejected.
+4. Leave out repeats of the header, and reject values that were damaged when the file was saved.
 """
 
-import csv
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,23 +21,29 @@ from sketchcf.compiled import Array
 from sketchcf.reasons import Reason
 from sketchcf.times import ReadingClock
 from stream.batches import Decoded, Rejection
+from stream.errors import StreamError
 from stream.files.blocks import Block
 from stream.files.ids import Ids
 from stream.files.layout import Layout, find_layout
+from stream.files.quotes import tidied
 from stream.files.settings import FileSettings
-from stream.files.tables import Table, text_column
+from stream.files.tables import Table, flags, matching, taken, text_column
 from stream.formats.records import Refused, too_large
 from stream.formats.settings import MAX_RECORD_BYTES, FormatSettings
 
-MAX_ROW_LINES = 1000
-_UNDECODED = re.compile("[\ud800-\udfff]")
+# Arrow takes only UTF-8, so bytes that are not text become a code point that is no character.
+_NO_CHARACTER = "\uffff"
 
 
 class _Rows(NamedTuple):
     cells: dict[str, Any]  # Arrow text, by role
     lines: Array
-    rejections: list[Rejection]
-    unfinished: Block | None = None  # a last row whose quote is still open
+
+    def take(self, rows: Array) -> "_Rows":
+        return _Rows({role: taken(column, rows) for role, column in self.cells.items()}, self.lines[rows])
+
+    def without(self, rows: Array) -> "_Rows":
+        return self.take(np.delete(np.arange(len(self.lines)), rows)) if len(rows) else self
 
 
 def read_delimited(
@@ -46,149 +54,126 @@ def read_delimited(
     first = Block(first.line + layout.skipped, first.text.split("\n", layout.skipped)[-1])
     names = {role: layout.names[at] for role, at in layout.columns.items()}
     table = Table(names, formats, files, clock, commas_likely=layout.dialect.separator == ";")
-    ids = {"user": Ids(), "item": Ids()}
+    ids = {role: Ids() for role in ("user", "item") if role in names}
     unfinished = None
     for block, following in pairwise(chain([first], blocks, [None])):
         assert block is not None
-        block = Block(block.line, layout.dialect.prepare(block.text))
-        if unfinished:
-            block = Block(unfinished.line, unfinished.text + block.text)
-        rows = _read_regular(block, layout) or _read_irregular(block, layout, last=following is None)
-        unfinished = rows.unfinished
-        cells = rows.cells | {role: column.restored(rows.cells[role]) for role, column in ids.items()}
-        yield table.decode(*_without_rounded_ids(rows._replace(cells=cells), names)[:3])
+        text = layout.dialect.prepare(block.text)
+        text = text if text.isascii() else re.sub("[\ud800-\udfff]", _NO_CHARACTER, text)
+        block = Block(unfinished.line, unfinished.text + text) if unfinished else Block(block.line, text)
+        texts, rejections, unfinished = _cut(block, layout, last=following is None)
+        kept = _worth_reading(texts, block.line, layout, rejections)
+        texts = texts if len(kept) == len(texts) else taken(texts, kept)
+        rows = _split(texts, block.line + kept, len(layout.names), layout, rejections)
+        rows = _without_headers(rows, names)
+        if _NO_CHARACTER in block.text:
+            rows = _without_undecoded(rows, rejections)
+        for role, column in ids.items():
+            rows.cells[role] = column.restored(rows.cells[role])
+            rows = _without_rounded_ids(rows, role, names[role], rejections)
+        yield table.decode(*rows, rejections)
 
 
-def _without_rounded_ids(rows: _Rows, names: dict[str, str]) -> _Rows:
-    for role in "user", "item":
-        rounded = Ids.rounded(rows.cells[role])
-        if len(rounded):
-            cause = "lost digits in a spreadsheet; save the column as text"
-            reason = Reason[f"BAD_{role.upper()}"]
-            rejections = [
-                Rejection(int(rows.lines[row]), reason, f"{names[role]} {rows.cells[role][row]} {cause}")
-                for row in rounded.tolist()
-            ]
-            kept = np.delete(np.arange(len(rows.lines)), rounded)
-            cells = {role: column.take(kept) for role, column in rows.cells.items()}
-            rows = _Rows(cells, rows.lines[kept], rows.rejections + rejections)
-    return rows
+def _cut(block: Block, layout: Layout, last: bool) -> tuple[Any, list[Rejection], Block | None]:
+    content = block.text.encode()
+    offsets = np.append(0, np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1)
+    lines = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(content))
+    if b'"' in content and len(untidy := np.flatnonzero(~matching(lines, layout.dialect.tidy_line))):
+        rows, rejections, unfinished = tidied(block, untidy.tolist(), layout, last)
+        return text_column(rows), rejections, unfinished
+    return lines, [], None
 
 
-def _read_regular(block: Block, layout: Layout) -> _Rows | None:
-    text, delimiter = block.text.rstrip("\n"), layout.dialect.delimiter
-    if '"' in text and (
-        text.count('"', text.rfind("\n") + 1) % 2 or (delimiter != " " and f'{delimiter} "' in text)
-    ):
-        return None
-    wanted = {str(at): pa.large_string() for at in layout.columns.values()}
-    try:
-        content = text.encode()
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(
-                column_names=list(map(str, range(len(layout.names)))),
-                use_threads=False,
-                # Arrow refuses a row that spans three blocks, so none over the size limit passes.
-                block_size=MAX_RECORD_BYTES // 2,
-            ),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values='"' in text),
-            pyarrow.csv.ConvertOptions(column_types=wanted, include_columns=list(wanted), check_utf8=False),
-        )
-    except (pa.ArrowInvalid, UnicodeEncodeError):
-        return None
-    if table.num_rows != np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1:
-        return None
-    cells = {role: table[str(at)].combine_chunks() for role, at in layout.columns.items()}
-    if not text.isascii() or any(space in text for space in {" ", "\t"} - {delimiter}):
-        cells = {role: pc.utf8_trim_whitespace(column) for role, column in cells.items()}
-    # A row without a user may be blank, and a user named like the column may be the header again.
-    marks = ["", layout.names[layout.columns["user"]]]
-    if pc.any(pc.is_in(cells["user"], text_column(marks))).as_py() or ("#" in text and _has_comment(text)):
-        return None
-    return _Rows(cells, np.arange(block.line, block.line + table.num_rows), [])
+def _buffers(texts: Any) -> tuple[Array, Array]:
+    offsets = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
+    return offsets, np.frombuffer(texts.buffers()[2] or b"", np.uint8, offsets[-1])
 
 
-def _has_comment(text: str) -> bool:
-    return text.startswith("# ") or "\n# " in text
+def _worth_reading(texts: Any, line: int, layout: Layout, rejections: list[Rejection]) -> Array:
+    offsets, content = _buffers(texts)
+    wanted = np.diff(offsets) <= MAX_RECORD_BYTES
+    rejections += [too_large().at(line + at) for at in np.flatnonzero(~wanted).tolist()]
+    # Most rows start with a letter or a digit, which spares them the pattern.
+    delimiter, initials = ord(layout.dialect.delimiter), content[offsets[:-1]]
+    doubtful = np.flatnonzero((initials <= ord("#")) | (initials == delimiter) | (initials > 127))
+    empty = matching(taken(texts, doubtful), rf'^# |^[\s\pZ"\x{delimiter:02x}]*$')
+    wanted[doubtful[empty]] = False
+    return np.flatnonzero(wanted)
 
 
-def _read_irregular(block: Block, layout: Layout, last: bool) -> _Rows:
-    lines = [line + "\n" for line in block.lines]
+def _split(texts: Any, lines: Array, width: int, layout: Layout, rejections: list[Rejection]) -> _Rows:
+    """The cells of rows, most of which have `width`."""
+    if not len(lines):
+        return _Rows({role: text_column([]) for role in layout.columns}, lines)
+    delimiter = layout.dialect.delimiter
     # Only an op, and columns that are not read, may be left off the end of a row.
     fewest = 1 + max(at for role, at in layout.columns.items() if role != "op")
-    width, user = len(layout.names), layout.columns["user"]
-    suspect = not block.text.isascii() and _UNDECODED.search(block.text)
-    cells: list[str] = []
-    numbers, rejections, unfinished = [], [], None
-    for at, row in _split(lines, layout, last):
-        if row is None:
-            unfinished = Block(block.line + at, "".join(lines[at:]))
-            break
-        try:
-            if isinstance(row, Refused):
-                raise row
-            if len(row) != width or row[user].strip() in ("", layout.names[user]) or lines[at][0] == "#":
-                if _holds_no_event(row, lines[at], layout):
-                    continue
-                if len(row) < fewest or "".join(row[width:]).strip():
-                    raise Refused(f"the row has {len(row)} cells, but the file has {width} columns")
-                row = (row + [""] * width)[:width]
-            if suspect and any(_UNDECODED.search(row[column]) for column in layout.columns.values()):
-                raise Refused("the row is not text in the file's encoding; give --encoding, such as cp1252")
-        except Refused as refusal:
-            rejections.append(refusal.at(block.line + at))
+    skipped: list[int] = []
+    again: dict[int, dict[int, str]] = defaultdict(dict)  # by width and line
+
+    def set_aside(row: Any) -> str:
+        skipped.append(row.number - 1)
+        line, count = int(lines[row.number - 1]), row.actual_columns
+        text, *extra = row.text.rsplit(delimiter, max(count - width, 0))
+        if count < fewest or any(cell.strip() not in ("", '""') for cell in extra):
+            rejections.append(
+                Refused(f"the row has {count} cells, but the file has {width} columns").at(line)
+            )
         else:
-            cells += row
-            numbers.append(block.line + at)
-    by_role = {
-        role: pc.utf8_trim_whitespace(text_column(cells[at::width])) for role, at in layout.columns.items()
+            again[min(count, width)][line] = text + "\n"
+        return "skip"
+
+    content = _buffers(texts)[1]
+    wanted = {str(at): pa.large_string() for at in layout.columns.values()}
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(pa.py_buffer(content)),
+        pyarrow.csv.ReadOptions(
+            column_names=list(map(str, range(width))), use_threads=False, block_size=len(content) + 1
+        ),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=set_aside),
+        pyarrow.csv.ConvertOptions(
+            column_types=wanted, include_columns=list(wanted), include_missing_columns=True, check_utf8=False
+        ),
+    )
+    if table.num_rows + len(skipped) != len(lines):
+        raise StreamError(f"its rows from line {lines[0]} on cannot be told apart; check its --encoding")
+    cells = {
+        role: pc.utf8_trim_whitespace(table[str(at)].chunk(0)) if table.num_rows else text_column([])
+        for role, at in layout.columns.items()
     }
-    return _Rows(by_role, np.array(numbers, np.int64), rejections, unfinished)
+    parts = [_Rows(cells, np.delete(lines, skipped))]
+    for count, rows in again.items():
+        parts.append(
+            _split(text_column(list(rows.values())), np.array(list(rows)), count, layout, rejections)
+        )
+    if not again:
+        return parts[0]
+    cells = {role: pa.concat_arrays([part.cells[role] for part in parts]) for role in cells}
+    lines = np.concatenate([part.lines for part in parts])
+    return _Rows(cells, lines).take(np.argsort(lines))
 
 
-def _holds_no_event(row: list[str], line: str, layout: Layout) -> bool:
-    """Whether a row is blank, a comment, or the header again, as in files that were joined."""
-    cells = [cell.strip() for cell in row]
-    return not any(cells) or line.startswith("# ") or cells[: len(layout.names)] == layout.names
+def _without_headers(rows: _Rows, names: dict[str, str]) -> _Rows:
+    """Files that were joined have the header again."""
+    found = np.flatnonzero(flags(pc.ends_with(rows.cells["user"], names["user"])))
+    for role, name in names.items():
+        values = taken(rows.cells[role], found).to_pylist()
+        found = found[np.array([(value or name).lstrip("\ufeff") == name for value in values], bool)]
+    return rows.without(found)
 
 
-def _split(lines: list[str], layout: Layout, last: bool) -> Iterator[tuple[int, list[str] | Refused | None]]:
-    """Each row with the index of its first line. None is a row that the next block may finish."""
-    dialect, at = layout.dialect, 0
-    while at < len(lines):
-        line = lines[at]
-        if len(line) > MAX_RECORD_BYTES:
-            yield at, too_large()
-        elif '"' not in line and dialect.separator != " ":
-            yield at, line[:-1].split(dialect.delimiter)
-        else:
-            try:
-                row, span = _quoted_row(lines, at, layout)
-            except csv.Error:
-                if line.count('"') % 2 == 0:
-                    yield at, dialect.cells(line)
-                elif not last and len(lines) - at < MAX_ROW_LINES and _fit_a_row(lines[at:]):
-                    yield at, None
-                else:
-                    yield at, Refused("the row opens a quote that is not closed")
-            else:
-                yield at, row
-                at += span - 1
-        at += 1
+def _without_undecoded(rows: _Rows, rejections: list[Rejection]) -> _Rows:
+    found = np.flatnonzero(
+        np.any([matching(column, _NO_CHARACTER) for column in rows.cells.values()], axis=0)
+    )
+    refusal = Refused("the row is not text in the file's encoding; give --encoding, such as cp1252")
+    rejections += map(refusal.at, rows.lines[found].tolist())
+    return rows.without(found)
 
 
-def _fit_a_row(lines: list[str]) -> bool:
-    return sum(map(len, lines)) <= MAX_RECORD_BYTES
-
-
-def _quoted_row(lines: list[str], at: int, layout: Layout) -> tuple[list[str], int]:
-    """The row that starts at a line, and how many lines it takes."""
-    following = (lines[index] for index in range(at, len(lines)))
-    reader: Any = layout.dialect.rows(islice(following, MAX_ROW_LINES), strict=True)
-    row = next(reader)
-    # Two stray quotes would swallow the rows between them into one value.
-    values = (row[column] for column in layout.columns.values() if column < len(row))
-    if reader.line_num > 1 and any("\n" in value and layout.dialect.delimiter in value for value in values):
-        raise csv.Error("rows within a value")
-    return row, reader.line_num
+def _without_rounded_ids(rows: _Rows, role: str, name: str, rejections: list[Rejection]) -> _Rows:
+    found = Ids.rounded(rows.cells[role])
+    for row in found.tolist():
+        message = f"{name} {rows.cells[role][row]} lost digits in a spreadsheet; save the column as text"
+        rejections.append(Rejection(int(rows.lines[row]), Reason[f"BAD_{role.upper()}"], message))
+    return rows.without(found)

@@ -1,11 +1,13 @@
 """Which of a file's columns, or keys, hold the parts of an event."""
 
-import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from stream.errors import StreamError
+from stream.files.settings import FileSettings
+from stream.files.spellings import is_date
 from stream.formats.rules import shown
 from stream.formats.settings import FormatSettings
 
@@ -29,11 +31,15 @@ _USUAL = {
         "ts unixtime unixtimestamp unixreviewtime timestampms eventtime eventtimestamp ratedat ratingtime",
         "datetime ratingdate reviewdate daterated updatedat",
         "time date createdat",
+        "occurredat occurredon happenedat eventdate viewedat purchasedat playedat watchedat",
     ],
     "op": ["op"],
     "event": ["event", "eventtype"],
 }
-_TIME_LIKE = re.compile(r"time|date|when|[_ ](at|on)$", re.IGNORECASE)
+_TIME_LIKE = re.compile(
+    r"(?i:timestamp|(\b|_)(date|time|datetime|when)(\b|_)|[_ ](at|on)$)|[a-z](Date|Time|At)$"
+)
+_UNIX_TIME = re.compile(r"([89]|1\d|2[01])\d{8}(\d{3}){0,3}(\.\d+)?")  # 1995 to 2039, in any unit
 
 
 @lru_cache(maxsize=1024)
@@ -79,18 +85,28 @@ def require_columns(names: Sequence[str], formats: FormatSettings) -> dict[str, 
     if formats.user_from_key:
         raise StreamError("its rows have no keys; name the user's column with --user-field")
     matched = match_columns(names, formats)
+    optional = ["timestamp", "op"]
+    if "op" in matched or ("event" in matched and "erase" in formats.event_table.values()):
+        optional += ["item", "rating"]  # an erase has neither
     for role, wanted in formats.fields.items():
-        if role in matched or (role in ("timestamp", "op") and not _is_chosen(role, formats)):
+        if role in matched or (role in optional and not _is_chosen(role, formats)):
             continue
         remedy = f"name the {role}'s column with --{role}-field"
         if role == "rating":
             remedy += ", or give --constant-rating"
         listed = ", ".join(shown(name) for name in names[:20])
         raise StreamError(f"it has no column {wanted!r}, only {listed}; {remedy}")
-    unread = [name for at, name in enumerate(names) if at not in matched.values() and _TIME_LIKE.search(name)]
-    if unread and "timestamp" not in matched:
-        logging.getLogger(__name__).warning(
-            "rows are dated as they are read; to date them by a column, give --timestamp-field",
-            extra={"column": shown(unread[0])},
-        )
     return matched
+
+
+def refuse_unread_dates(unread: Mapping[str, Sequence[Any]], files: FileSettings) -> None:
+    """Stop a file without a timestamp if another column, given with its first values, may date its rows."""
+    for name, values in () if files.undated else unread.items():
+        texts = [str(value) for value in values if value not in (None, "")]
+        counts_time = not name.lower().endswith(("id", "isbn", "phone"))
+        dates = sum(is_date(text) or bool(counts_time and _UNIX_TIME.fullmatch(text)) for text in texts)
+        if _TIME_LIKE.search(name) or 2 * dates > len(texts):
+            raise StreamError(
+                f"{shown(name)} may date its rows; name it with --timestamp-field, "
+                "or give --undated to date them now"
+            )

@@ -1,5 +1,6 @@
 """JSON Lines, a JSON array, and dumps of a topic with a record's key and value on each line."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -7,16 +8,17 @@ from itertools import chain, islice
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from sketchcf.times import ReadingClock
+from sketchcf.times import ReadingClock, timestamps
 from stream.batches import Decoded, DecoderUnavailable
 from stream.errors import StreamError
 from stream.files.blocks import UNDECODABLE, Block
-from stream.files.headers import match_columns
+from stream.files.headers import match_columns, refuse_unread_dates
 from stream.files.settings import FileSettings
 from stream.formats import make_decoder
 from stream.formats.records import Refused, load_json
-from stream.formats.settings import FormatSettings
+from stream.formats.settings import MAX_PATH_STEPS, FormatSettings, path_of
 
 MAX_ARRAY_CHARACTERS = 256 * 2**20
 _SAMPLE_RECORDS = 1000
@@ -27,6 +29,8 @@ _NULL = msgspec.Raw(b"null")
 class _Dumped(msgspec.Struct, gc=False):
     value: msgspec.Raw
     key: msgspec.Raw = _NULL
+    timestamp: Any = None
+    ts: Any = None  # as kcat calls it
 
 
 _parse_dumped = msgspec.json.Decoder(_Dumped).decode
@@ -48,11 +52,19 @@ def read_json(
         formats = replace(formats, key_format="json")
     elif formats.user_from_key:
         raise StreamError("its lines have no keys; name the user's field with --user-field")
-    decoder = make_decoder(_with_usual_names(formats, sample))
+    named = _with_usual_names(formats, sample)
+    if formats.format != "debezium":
+        _check_dates(sample, named, files)
+    decoder = make_decoder(named)
     for numbers, records in chain([start], batches):
-        values, keys = _unpacked(records) if is_dump else (records, None)
+        values, keys, received = records, None, clock.advance(len(records))
+        if is_dump and records:
+            values, keys, times = _unpacked(records)
+            # As on a topic, a record's time dates an undated event. Its line orders those of one millisecond.
+            given = timestamps(times)
+            received = np.where(given.missing | given.bad, received, given.values + np.array(numbers) % 10**6)
         try:
-            batch = decoder.decode(values, keys, clock.advance(len(values)))
+            batch = decoder.decode(values, keys, received)
         except DecoderUnavailable as error:
             raise StreamError(str(error)) from None
         rejections = [replace(each, position=numbers[each.position]) for each in batch.rejections]
@@ -74,6 +86,8 @@ def _array_elements(blocks: Iterator[Block]) -> Iterator[tuple[list[int], list[A
         content += block.text.encode(errors=UNDECODABLE)
         if len(content) > MAX_ARRAY_CHARACTERS:
             raise StreamError("it is a JSON array of over 256 MiB; save it as JSON Lines")
+    if content.count(b",") > max(_BATCH_RECORDS, len(content) // 5):  # each would take far more memory
+        raise StreamError("it is a JSON array of values too short to be events; save it as JSON Lines")
     try:
         elements = msgspec.json.decode(content, type=list[msgspec.Raw])
     except (msgspec.DecodeError, RecursionError) as error:
@@ -91,10 +105,11 @@ def _objects(records: list[Any]) -> list[dict[str, Any]]:
     return [record for record in sample if isinstance(record, dict)]
 
 
-def _unpacked(lines: list[bytes]) -> tuple[list[Any], list[Any]]:
-    """The values and keys of a dump. A line that is no such pair is left for the decoder to reject."""
+def _unpacked(lines: list[bytes]) -> tuple[list[Any], list[Any], list[Any]]:
+    """A dump's values, keys and record times. A line that is no record is left for the decoder to reject."""
     values: list[Any] = []
     keys: list[Any] = []
+    times: list[Any] = []
     for line in lines:
         try:
             record = _parse_dumped(line)
@@ -102,7 +117,31 @@ def _unpacked(lines: list[bytes]) -> tuple[list[Any], list[Any]]:
             record = _Dumped(msgspec.Raw(line))
         values.append(None if record.value == _NULL else bytes(record.value))
         keys.append(bytes(record.key))
-    return values, keys
+        times.append(record.timestamp or record.ts)
+    return values, keys, times
+
+
+def _leaves(record: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict) and len(path) < MAX_PATH_STEPS:
+            yield from _leaves(value, (*path, name))
+        else:
+            yield (*path, name), value
+
+
+def _check_dates(sample: list[dict[str, Any]], formats: FormatSettings, files: FileSettings) -> None:
+    """Stop if records would be dated now although they hold a time."""
+    read = {role: path_of(name) for role, name in formats.fields.items()}
+    records = [dict(_leaves(record)) for record in sample]
+    undated = [record for record in records if read["timestamp"] not in record]
+    unread = defaultdict(list)
+    for record in undated:
+        for path in sorted(record.keys() - read.values()):
+            unread[".".join(path)].append(record[path])
+    if 2 * len(undated) > len(records):
+        refuse_unread_dates(unread, files)
+    if formats.timestamp_field and len(undated) == len(records) > 0 and not files.undated:
+        raise StreamError(f"its first records have no {formats.timestamp_field!r}; check --timestamp-field")
 
 
 def _with_usual_names(formats: FormatSettings, sample: list[dict[str, Any]]) -> FormatSettings:

@@ -1,53 +1,24 @@
 """The separator, header and columns of delimited text, found from its first lines."""
 
-import csv
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import takewhile
-from typing import Any
 
 from sketchcf.columns import number
 from stream.errors import StreamError
 from stream.files.blocks import Block
-from stream.files.headers import require_columns, roles_named
+from stream.files.dialects import Dialect
+from stream.files.headers import refuse_unread_dates, require_columns, roles_named
 from stream.files.settings import FileSettings
 from stream.formats.rules import shown
-from stream.formats.settings import MAX_RECORD_BYTES, FormatSettings
+from stream.formats.settings import FormatSettings
 
 MAX_TITLE_LINES = 50
 _SAMPLE_LINES = 250
 _SAMPLE_WIDTH = 2**16
 _SEPARATORS = ("\t", "::", ";", "|", ",", " ")
-# Parsers split at one character, so a longer separator is replaced with this one.
-_UNIT_SEPARATOR = "\x1f"
 _SMALLEST_LIKELY_TIME = 10**8  # 1973
-
-csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
-
-
-@dataclass(frozen=True)
-class Dialect:
-    separator: str
-
-    @cached_property
-    def delimiter(self) -> str:
-        return self.separator if len(self.separator.encode()) == 1 else _UNIT_SEPARATOR
-
-    def prepare(self, text: str) -> str:
-        return text if self.delimiter == self.separator else text.replace(self.separator, self.delimiter)
-
-    def rows(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
-        """The cells of prepared lines."""
-        if self.separator == " ":
-            lines = (line.strip(" \t\n").expandtabs(1) + "\n" for line in lines)
-        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=strict)
-
-    def cells(self, line: str) -> list[str]:
-        """The trimmed cells of one prepared line, whatever its quotes."""
-        return [cell.strip() for cell in next(self.rows([line]), [])]
 
 
 @dataclass(frozen=True)
@@ -61,7 +32,7 @@ class Layout:
 def find_layout(start: Block, formats: FormatSettings, files: FileSettings) -> Layout:
     lines = [line[:_SAMPLE_WIDTH] for line in start.head(_SAMPLE_LINES)]
     dialects = [Dialect(separator) for separator in ([files.separator] if files.separator else _SEPARATORS)]
-    samples = {dialect: [dialect.cells(dialect.prepare(line)) for line in lines] for dialect in dialects}
+    samples = {dialect: [dialect.cells(line) for line in lines] for dialect in dialects}
     # Almost any text has spaces, so they part the columns only where nothing else does.
     dialect = max(dialects, key=lambda each: _fit(samples[each]) / (4 if each.separator == " " else 1))
     rows = samples[dialect]
@@ -73,6 +44,12 @@ def find_layout(start: Block, formats: FormatSettings, files: FileSettings) -> L
         for line, row in enumerate(samples[dialect][:at], start.line):
             if len(row) == len(names) and all(row) and _is_number(row[columns.get("rating", 0)]):
                 raise StreamError(f"line {line} looks like a rating, but the header is below it; remove one")
+        below = [row for row in samples[dialect][at + span :] if len(row) >= len(names)]
+        unread = {
+            name: [row[n] for row in below] for n, name in enumerate(names) if n not in columns.values()
+        }
+        if "timestamp" not in columns and files.columns is None:
+            refuse_unread_dates(unread, files)
         return Layout(dialect, names, columns, at + span)
     titles = len(list(takewhile(_is_title, rows)))
     if titles == len(rows) or titles > MAX_TITLE_LINES:
@@ -120,11 +97,9 @@ def _find_header(
 
 def _whole_header(dialect: Dialect, lines: list[str]) -> tuple[list[str], int]:
     """The names, and the lines that they take: a spreadsheet's heading may wrap."""
-    reader: Any = dialect.rows((dialect.prepare(line) + "\n" for line in lines), strict=True)
-    try:
-        return _trimmed([name.strip() for name in next(reader)]), reader.line_num
-    except csv.Error:
-        return _trimmed(dialect.cells(dialect.prepare(lines[0]))), 1
+    text = "\n".join(lines)
+    names = dialect.cells(text)
+    return _trimmed(names), 1 + "".join(dialect.written_cells(dialect.prepare(text))[0]).count("\n")
 
 
 def _is_title(row: list[str]) -> bool:

@@ -10,12 +10,12 @@ import pyarrow.parquet
 from sketchcf.times import ReadingClock
 from stream.batches import Decoded
 from stream.errors import StreamError
-from stream.files.headers import require_columns
+from stream.files.headers import refuse_unread_dates, require_columns
 from stream.files.settings import FileSettings
 from stream.files.tables import Table
 from stream.formats.settings import FormatSettings
 
-BATCH_ROWS = 2**20
+BATCH_ROWS = 2**18
 
 
 def read_parquet(
@@ -30,6 +30,9 @@ def read_parquet(
         dotted = [".".join(path) for path in paths]
         found = require_columns(dotted, formats)
         names = {role: dotted[at] for role, at in found.items()}
+        if "timestamp" not in found:
+            unread = [path for at, path in enumerate(paths) if at not in found.values()]
+            refuse_unread_dates(_first_values(file, unread), files)
         table, done = Table(names, formats, files, clock), 0
         for batch in file.iter_batches(BATCH_ROWS, columns=list(names.values()), use_threads=False):
             cells = {role: _column(batch, paths[at], role) for role, at in found.items()}
@@ -46,10 +49,28 @@ def _leaves(field: Any) -> list[tuple[str, ...]]:
     return [(field.name, *path) for child in field.type for path in _leaves(child)]
 
 
-def _column(batch: Any, path: tuple[str, ...], role: str) -> Any:
+def _first_values(file: Any, paths: list[tuple[str, ...]]) -> dict[str, list[Any]]:
+    start = next(file.iter_batches(100, use_threads=False), None) if paths else None
+    leaves = {".".join(path): _leaf(start, path) for path in paths} if start else {}
+    return {
+        name: (leaf.cast(pa.string()) if _is_moment(leaf.type) else leaf).to_pylist()
+        for name, leaf in leaves.items()
+    }
+
+
+def _is_moment(kind: Any) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def _leaf(batch: Any, path: tuple[str, ...]) -> Any:
     column = batch[path[0]]
     for step in path[1:]:
         column = column.flatten()[column.type.get_field_index(step)]
+    return column
+
+
+def _column(batch: Any, path: tuple[str, ...], role: str) -> Any:
+    column = _leaf(batch, path)
     if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
         return column.cast(pa.large_string())  # older writers do not mark text as such
     if role in ("user", "item") and pa.types.is_float64(column.type):

@@ -27,6 +27,9 @@ class FileSettings:
     date_numbers: Annotated[DateNumbers | None, "Whether 45000 counts seconds, or a spreadsheet's days."] = (
         None
     )
+    undated: Annotated[bool, "Date rows without a timestamp now, even where that looks like a mistake."] = (
+        False
+    )
 
     def __post_init__(self) -> None:
         if self.separator is not None:

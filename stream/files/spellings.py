@@ -139,6 +139,10 @@ class Dates:
         return str(moment) + "".join(parts[name] for name in ("fraction", "zone") if parts[name] != "0")
 
 
+def is_date(value: str) -> bool:
+    return bool(_parts(value) or _COMPACT.fullmatch(value))
+
+
 def _parts(value: str) -> dict[str, str] | None:
     """The named parts of a date, with "0" for those that it lacks."""
     value = value.replace("\N{NARROW NO-BREAK SPACE}", " ")  # before AM and PM in recent exports

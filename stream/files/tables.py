@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sketchcf import columns
 from sketchcf.compiled import Array
@@ -25,6 +26,20 @@ def text_column(cells: list[str]) -> Any:
     return pa.LargeStringArray.from_buffers(len(cells), pa.py_buffer(names.offsets), pa.py_buffer(names.data))
 
 
+def taken(column: Any, rows: Array) -> Any:
+    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
+
+
+def flags(column: Any) -> Array:
+    """An Arrow column of truth values as a mask, in which null is false."""
+    found = pc.and_kleene(column, column.is_valid()).cast(pa.uint8())
+    return np.frombuffer(found.buffers()[1] or b"", bool, len(found))
+
+
+def matching(column: Any, pattern: str) -> Array:
+    return flags(pc.match_substring_regex(column, pattern))
+
+
 class Table:
     """One file's columns. It remembers how the file spells numbers and dates."""
 
@@ -37,12 +52,15 @@ class Table:
         commas_likely: bool = False,
     ) -> None:
         self._names, self._clock = names, clock
+        self._left_out = formats.fields.keys() - names.keys()
         self._rules = Rules(formats, names)
         self._numbers = Numbers(files.decimal_mark, commas_likely)
         self._dates = Dates(files.date_order, files.date_numbers)
 
     def decode(self, cells: Mapping[str, Any], lines: Array, rejections: Iterable[Rejection] = ()) -> Decoded:
         raw = {role: columns.plain(column) for role, column in cells.items()}
+        for role in {"item", "rating"} & self._left_out:
+            raw[role] = [None] * len(lines)
         if isinstance(raw.get("rating"), pa.Array):
             raw["rating"] = self._respelled("rating", raw["rating"], self._numbers.respell, lines)
         if "timestamp" in raw and self._needs_respelling(raw["timestamp"]):

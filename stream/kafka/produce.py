@@ -60,6 +60,18 @@ def send_events(
     return sender.sent
 
 
+def refuse_if_in_use(cluster: ClusterSettings, topic: str, undated: int) -> None:
+    """Undated history would count as newer than every event that the topic has had."""
+    connected = Cluster(cluster)
+    if found := connected.describe([topic]):
+        partitions = [(topic, number) for number in range(found[topic].partitions)]
+        if any(connected.ends(partitions, stable=False).values()):
+            raise StreamError(
+                f"{undated:,} ratings have no time, and would overrule the ratings and erases already in "
+                f"{topic}; date them, or give --undated if they are new. Nothing was sent"
+            )
+
+
 def _prepare(cluster: Cluster, topic: str, partitions: int) -> None:
     if not cluster.describe([topic]):
         made = cluster.create([TopicPlan(topic, partitions, {"cleanup.policy": "delete"})])[topic]

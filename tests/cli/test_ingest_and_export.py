@@ -45,6 +45,16 @@ def test_bad_rows_are_reported_and_good_ones_applied(tmp_path):
     assert [json.loads(line)["user"] for line in ended.stdout.splitlines()] == ["a", "b"]
 
 
+def test_a_dry_run_or_a_file_that_is_mostly_rejected_changes_nothing(tmp_path):
+    path, state = tmp_path / "ratings.csv", tmp_path / "state"
+    path.write_text("user,item,rating\na,1,5\n")
+    assert "dry run: 1 events" in run_cli("ingest", path, "--state", state, "--dry-run").stderr
+    assert not state.exists()
+    path.write_text("user,item,rating\na,1,5\nb,1,x\nc,1,x\n")
+    assert "nothing was used" in run_cli("ingest", path, "--state", state).stderr
+    assert "unknown user" in run_cli("neighbors", "a", "--state", state).stderr
+
+
 def test_options_come_from_flags_then_environment_then_file(tmp_path):
     path = write_events(tmp_path / "events.jsonl", [rate(user, 1) for user in range(9)])
     config = tmp_path / "sketchcf.toml"

@@ -1,3 +1,5 @@
+import csv
+import io
 import time
 
 import pytest
@@ -38,6 +40,7 @@ SAME = {
     "joined files": HEADER + BODY.replace("\n", "\n" + HEADER, 1),
     "movielens": "userId,movieId,rating,timestamp\n" + BODY,
     "book-crossing": "User-ID;ISBN;Book-Rating;Time\n" + BODY.replace(",", ";"),
+    "occurred_at": CLEAN.replace("timestamp", "occurred_at"),
     "capitals": HEADER.upper() + BODY,
     "quoted": each_line(lambda line: ", ".join(f'"{cell}"' for cell in line.split(","))),
     "reversed": each_line(lambda line: ",".join(reversed(line.split(",")))),
@@ -80,6 +83,13 @@ NEEDS_AN_OPTION = {
     "no rating": ("user,item,ts\nu,i,5\n", "--constant-rating", {"constant_rating": 1.0}, 5),
     "times third": ("u,i,900000000\n", "looks like times", {"constant_rating": 1.0}, 900_000_000),
     "wide": ("x,i,u,1,5\n", "--columns", {"columns": "-,item,user,rating,timestamp"}, 5),
+    "date by name": ("user,item,rating,seen_at\nu,i,1,5\n", "'seen_at'", {"timestamp_field": "seen_at"}, 5),
+    "date by value": (
+        "user,item,rating,wann\nu,i,1,2.1.1970\n",
+        "'wann'",
+        {"timestamp_field": "wann"},
+        86_400,
+    ),
     "separator": ("u~i~1~5\n", "--separator", {"separator": "~"}, 5),
 }
 
@@ -157,6 +167,46 @@ def test_undated_rows_are_dated_in_order_as_they_are_read(read_content):
 def test_only_a_whole_column_of_floats_is_read_as_integer_ids(read_content):
     events = read_content("user,item,rating\n1.0,1.0,1\n2.0,1,1\n").events
     assert (events.users.to_text(), events.items.to_text()) == (["1", "2"], ["1.0", "1"])
+
+
+def test_a_list_of_erasures_needs_no_other_column(read_content):
+    batch = read_content("op,user\nerase,a\nrate,b\nerase,c\n")
+    assert [row[:3] for row in rows(batch.events)] == [("a", "", "erase"), ("c", "", "erase")]
+    assert causes(batch) == {3: "item is missing or empty"}
+
+
+@pytest.mark.parametrize("block", [40, 2**20])
+@pytest.mark.parametrize("columns", ["user,item,-,rating", "user,-,item,rating"])
+def test_tab_separated_dumps_quote_nothing(read_content, monkeypatch, columns, block):
+    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", block)
+    names = ['"Heroes', "plain", '12"', '"Weird Al" Yankovic', '"', 'a "b" c', '"open']
+    batch = read_content("".join(f"u\t{name}\t{name}\t3\n" for name in names), columns=columns)
+    assert (batch.events.items.to_text(), batch.rejections) == (names, [])
+
+
+def test_stray_quotes_in_a_column_that_is_not_read_swallow_no_row(read_content):
+    batch = read_content('user,item,rating,note\na,i,1,"so\nb,i,2,\nc,i,3,12"\n')
+    assert (batch.events.users.to_text(), list(causes(batch))) == (["b", "c"], [2])
+
+
+def test_short_bad_rows_come_in_bounded_batches():
+    sizes = [block.text.count("\n") for block in blocks.read_blocks(io.BytesIO(b"x\n" * 2**20), "utf-8")]
+    assert sum(sizes) == 2**20 and max(sizes) <= 1.5 * blocks.BLOCK_LINES
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], derandomize=True)
+@given(
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.lists(st.tuples(st.text('a", ;é', max_size=6), st.text('a", \n#', max_size=6)), max_size=6),
+)
+def test_what_a_csv_writer_wrote_is_read_back(read_content, separator, quoting, pairs):
+    written = [("u", f"{item}.", 1, f"{note}.") for item, note in pairs]
+    content = io.StringIO()
+    writer = csv.writer(content, delimiter=separator, quoting=quoting)
+    writer.writerows([("user", "item", "rating", "note"), *written])
+    batch = read_content(content.getvalue())
+    assert (batch.events.items.to_text(), batch.rejections) == ([row[1].strip() for row in written], [])
 
 
 def test_event_types(read_content):

@@ -84,6 +84,29 @@ def test_json_lines_are_named_by_line_even_when_the_first_is_damaged(read_conten
     assert causes(batch)[7] == "movieId is missing or empty"
 
 
+@pytest.mark.parametrize("kind", ["json", "parquet"])
+@pytest.mark.parametrize("moment", [1_700_000_000, "2023-11-14T22:13:20Z"])
+def test_a_time_under_an_unknown_name_stops_the_file(read_content, kind, moment):
+    record = {"user": "u", "item": "i", "rating": 1, "order_id": 1_700_000_000, "context": {"sent": moment}}
+    content = json.dumps(record) if kind == "json" else as_parquet(pa.Table.from_pylist([record]))
+    with pytest.raises(StreamError, match=r"'context\.sent' may date its rows"):
+        read_content(content)
+    with pytest.raises(StreamError, match="--timestamp-field"):
+        read_content(content, timestamp_field="mistyped")
+    assert rows(read_content(content, timestamp_field="context.sent").events) == [
+        ("u", "i", 1, 1_700_000_000)
+    ]
+    assert read_content(content, undated=True).events.times[0] > 1_750_000_000 * SECOND
+
+
+def test_a_dump_is_dated_by_its_records(read_content):
+    line = json.dumps(
+        {"key": None, "ts": 1_700_000_000_000, "value": {"user": "u", "item": "i", "rating": 1}}
+    )
+    first, second = read_content(f"{line}\n{line}\n").events.times
+    assert 1_700_000_000 * SECOND <= first < second < 1_700_000_001 * SECOND
+
+
 def test_parquet_types_nulls_and_nesting(read_content):
     moment = datetime.fromtimestamp(1_700_000_000, UTC)
     table = pa.table(

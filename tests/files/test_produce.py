@@ -13,6 +13,7 @@ from stream.errors import StreamError
 from stream.kafka.cluster import Cluster, TopicPlan
 from stream.kafka.produce import send_events
 from stream.kafka.settings import ClusterSettings
+from tests.support.pipeline import run_cli
 
 
 @pytest.fixture
@@ -53,6 +54,26 @@ def test_the_command_makes_the_topic_sends_good_rows_and_reports_bad_ones(broker
         b"21",
         *[(-973932308 & 0x7FFFFFFF) % 6] * 2,
     )
+
+
+def test_a_file_that_is_mostly_rejected_or_a_dry_run_sends_nothing(brokers, topic, tmp_path):
+    (tmp_path / "good").write_text("user,item,rating,ts\n" + "a,1,5,1700000000\n" * 9)
+    (tmp_path / "bad").write_text("user,item,rating\na,1,5\na,2,x\na,3,x\n")
+    target = "--brokers", brokers, "--input", topic
+    ended = run_cli("produce", tmp_path / "good", tmp_path / "bad", *target)
+    assert ended.returncode == 1 and "2 of 3 rows" in ended.stderr
+    ended = run_cli("produce", tmp_path / "good", *target, "--dry-run")
+    assert ended.returncode == 0 and "9 events (9 rate, 0 unrate, 0 erase), dated 2023-11-14" in ended.stderr
+    assert not Cluster(ClusterSettings(brokers)).describe([topic])
+
+
+def test_undated_ratings_do_not_overrule_a_topic_unasked(brokers, topic, tmp_path):
+    (tmp_path / "file").write_text("user,item,rating\na,1,5\n")
+    command = "produce", tmp_path / "file", "--brokers", brokers, "--input", topic
+    assert run_cli(*command).returncode == 0
+    assert "1 ratings have no time" in run_cli(*command).stderr
+    assert run_cli(*command, "--undated").returncode == 0
+    assert len(records_of(brokers, topic)) == 2
 
 
 def test_a_full_queue_loses_nothing_and_keeps_order(brokers, topic):
