@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache, partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -18,7 +17,6 @@ try:
     from cachetools import TTLCache
     from confluent_kafka.schema_registry import SchemaRegistryClient
     from confluent_kafka.schema_registry.error import SchemaRegistryError
-    from confluent_kafka.schema_registry.json_schema import JSONDeserializer
 
     from stream.formats.avro import HEADER_BYTES, AvroReader
     from stream.formats.protobuf import ProtobufReader
@@ -31,8 +29,6 @@ _FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}
 # The worker offers the records again, so a request fails quickly and is not retried here.
 _CLIENT_DEFAULTS = {"timeout": 2, "max.retries": 0}
 _UNKNOWN_SCHEMA_SECONDS = 10
-# The event rules judge the fields. Validation could also fetch any URL that a schema names.
-_JSON_OPTIONS = {"validate": False, "subject.name.strategy": lambda context, name: None}
 
 
 class Registry:
@@ -48,12 +44,12 @@ class Registry:
 
     def load(self, value: bytes) -> Any:
         """A record's fields. Raises `Refused` if it is bad, and DecoderUnavailable if that cannot be told."""
-        read = self._readers.get(value[:HEADER_BYTES]) or self._reader(value[:HEADER_BYTES])
+        header = value[:HEADER_BYTES]
         try:
-            return read(value)
+            return (self._readers.get(header) or self._reader(header))(value)
         except (DecoderUnavailable, Refused):
             raise
-        except Exception as error:  # on damaged bytes, the deserializers raise errors of every kind
+        except Exception as error:  # on damaged bytes, the parsers raise errors of every kind
             cause = str(error)[:200] or type(error).__name__
             raise Refused(f"the record does not fit its schema, {_schema_id(value)}: {cause}") from None
 
@@ -94,13 +90,20 @@ class Registry:
             raise Refused(f"the record's schema, {number}, is {kind or 'unknown'}, not {self._only}")
         read: Callable[[bytes], Any]
         if kind == "avro":
-            read = AvroReader(schema, self._schemas)
+            read = AvroReader(schema, self._schemas.referenced)
         elif kind == "protobuf":
-            read = ProtobufReader(schema, self._schemas, self._fields).read
+            read = ProtobufReader(
+                self._schemas.descriptor(number), self._schemas.referenced, self._fields
+            ).read
         else:
-            read = JSONDeserializer("{}", conf=_JSON_OPTIONS, json_decode=load_json)
+            read = _read_json
         self._readers[header] = read
         return read
+
+
+def _read_json(value: bytes) -> Any:
+    # The event rules judge the fields. Validation could also fetch any URL that a schema names.
+    return load_json(value[HEADER_BYTES:])
 
 
 def _schema_id(value: bytes) -> int:
@@ -108,31 +111,30 @@ def _schema_id(value: bytes) -> int:
 
 
 class _Schemas:
-    """The registry's client as the deserializers use it, with every failure to answer made an outage."""
+    """The registry's client, with every failure to answer made an outage."""
 
     def __init__(self, settings: FormatSettings) -> None:
         self._address = re.sub(r"//[^,]*@", "//", str(settings.registry_url))
-        self._client = _connect(settings)
-        self._found: dict[int, Any] = {}
-        self.config = self._client.config
-        self.get_version = cache(partial(self._ask, self._client.get_version))
+        # A client keeps what it has fetched by ID, whatever the format, so descriptors have their own.
+        self._client, self._descriptor_client = _connect(settings), _connect(settings)
 
     def find(self, number: int) -> Any:
         """A schema, or None if the registry says that it has none of this ID."""
-        if number not in self._found:
-            # Protobuf comes as a descriptor, not as source text. The other formats ignore this.
-            schema = self._ask(self._schema_or_none, number, "serialized")
-            if schema is None:
-                return None
-            self._found[number] = schema
-        return self._found[number]
+        return self._ask(self._schema_or_none, number)
 
-    def get_schema(self, number: int, *_: Any) -> Any:
-        return self._found[number]
+    def descriptor(self, number: int, subject: str | None = None) -> Any:
+        """A Protobuf schema in compiled form. Many servers refuse this request for other kinds of schema."""
+        return self._ask(self._descriptor_client.get_schema, number, subject, "serialized")
 
-    def _schema_or_none(self, number: int, form: str) -> Any:
+    def referenced(self, reference: Any) -> Any:
+        found = self._ask(self._client.get_version, reference.subject, reference.version, deleted=True)
+        if found.schema.schema_type == "PROTOBUF":  # older servers give descriptors only by ID
+            return self.descriptor(found.schema_id, found.subject)
+        return found.schema
+
+    def _schema_or_none(self, number: int) -> Any:
         try:
-            return self._client.get_schema(number, None, form)
+            return self._client.get_schema(number)
         except SchemaRegistryError as error:
             # A bare 404 comes from a wrong URL, and says nothing about the record.
             if error.error_code in range(40400, 40500):

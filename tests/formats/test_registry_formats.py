@@ -1,9 +1,14 @@
 import base64
+import io
+import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import fastavro
 import numpy as np
 import pytest
+from confluent_kafka.schema_registry import Schema, SchemaReference
+from google.protobuf import descriptor_pb2, text_format
 
 from sketchcf.times import SECOND
 from stream.batches import DecoderUnavailable
@@ -70,6 +75,46 @@ def test_avro_records_read_together_stay_apart(registry):
     assert read([good[0] + good[1][5:], good[2]]) == (["u0", "u2"], [])
 
 
+def register(registry, subject, text, kind, *imports):
+    """The header of a new schema's records."""
+    references = [SchemaReference(name, name, 1) for name in imports]
+    return b"\0" + registry.client.register_schema(subject, Schema(text, kind, references)).to_bytes(4, "big")
+
+
+def test_avro_with_references_that_share_one_and_an_ill_typed_default(own_registry):
+    schemas = [
+        (avro_record("shop.Id", id="long"), []),
+        (avro_record("shop.User", key="shop.Id"), ["shop.Id"]),
+        (avro_record("shop.Item", key="shop.Id"), ["shop.Id"]),
+        (avro_record("shop.Vote", user="User", item="Item", rating="double"), ["shop.User", "shop.Item"]),
+    ]
+    schemas[-1][0]["fields"][-1]["default"] = None
+    for schema, imports in schemas:
+        header = register(own_registry, schema["name"], json.dumps(schema), "AVRO", *imports)
+    # A union of named types, as for a topic with several kinds of event.
+    union = register(own_registry, "union", '["null", "shop.Vote"]', "AVRO", "shop.Vote")
+    data = io.BytesIO()
+    fastavro.schemaless_writer(
+        data, avro_record("Flat", a="long", b="long", c="double"), {"a": 7, "b": 8, "c": 2}
+    )
+    records = [header + data.getvalue(), union + b"\2" + data.getvalue()]
+    decoder = make_decoder(
+        FormatSettings(
+            format="avro", registry_url=own_registry.url, user_field="user.key.id", item_field="item.key.id"
+        )
+    )
+    assert rows(decoder.decode(records, None, np.full(2, NOW * SECOND)).events) == [("7", "8", 2, NOW)] * 2
+    assert len(decoder._together(records)) == 2
+
+
+def test_a_schema_that_cannot_be_parsed_rejects_only_its_records(own_registry):
+    bad = register(own_registry, "bad", json.dumps(avro_record("Vote", user="Nowhere")), "AVRO")
+    good = writer(own_registry.client, "avro")(RATING)
+    batch = decode([bad + b"a", good], format="avro", registry_url=own_registry.url)
+    assert rows(batch.events) == [ROW]
+    assert "Nowhere" in causes(batch)[0]
+
+
 def test_debezium_in_avro(registry):
     source = avro_record("Source", ts_ms="long")
     schema = avro_record(
@@ -121,6 +166,55 @@ def test_protobuf_with_imports_nested_messages_enums_and_standard_types(own_regi
     )
     assert rows(batch.events) == [("0", "a", 1, NOW), ("0", "a", 0, 1_700_000_000.5)]
     assert causes(batch) == {2: "rating is missing or null", 3: "actor.id is missing or empty"}
+
+
+# All that Confluent's server has built in.
+STANDARD_FILES = [
+    "confluent/meta.proto",
+    "confluent/type/decimal.proto",
+    *map("google/type/{}.proto".format, ["calendar_period", "color", "date", "datetime", "dayofweek"]),
+    *map(
+        "google/type/{}.proto".format, ["decimal", "expr", "fraction", "interval", "latlng", "money", "month"]
+    ),
+    *map("google/type/{}.proto".format, ["phone_number", "postal_address", "quaternion", "timeofday"]),
+    *map("google/protobuf/{}.proto".format, ["any", "api", "descriptor", "duration", "empty", "field_mask"]),
+    *map("google/protobuf/{}.proto".format, ["source_context", "struct", "timestamp", "type", "wrappers"]),
+]
+
+
+def decimal_vote(registry, imports, decimal):
+    """The start of a record of user u and item i, up to the bytes of its rating."""
+    text = f"""syntax: "proto3" dependency: {imports} message_type {{
+      name: "Vote"
+      field {{ name: "user" number: 1 type: TYPE_STRING }}
+      field {{ name: "item" number: 2 type: TYPE_STRING }}
+      field {{ name: "rating" number: 3 type_name: "{decimal}" }}
+    }}"""
+    file = text_format.Parse(text, descriptor_pb2.FileDescriptorProto()).SerializeToString()
+    return register(registry, "votes", base64.b64encode(file).decode(), "PROTOBUF") + b"\0\n\1u\x12\1i\x1a"
+
+
+@pytest.mark.parametrize(
+    ("decimal", "data"),
+    [("google.type.Decimal", b"\5\n\x034.5"), ("confluent.type.Decimal", b"\5\n\1\x2d\x18\1")],
+)
+def test_protobuf_with_the_files_that_registries_have_built_in(own_registry, decimal, data):
+    record = decimal_vote(own_registry, STANDARD_FILES, decimal) + data
+    batch = decode([record], format="protobuf", registry_url=own_registry.url)
+    assert (rows(batch.events), causes(batch)) == ([("u", "i", 4.5, NOW)], {})
+
+
+def test_protobuf_imports_only_standard_files_without_a_reference(own_registry):
+    record = decimal_vote(own_registry, ["google/rpc/status.proto"], "google.rpc.Status") + b"\0"
+    batch = decode([record], format="protobuf", registry_url=own_registry.url)
+    assert "imports 'google/rpc/status.proto' without a reference" in causes(batch)[0]
+
+
+def test_a_registry_without_descriptors_rejects_nothing(own_registry):
+    own_registry.gives_descriptors = False
+    record = writer(own_registry.client, "protobuf")(RATING)
+    with pytest.raises(DecoderUnavailable, match="format=serialized"):
+        decode([record], format="protobuf", registry_url=own_registry.url)
 
 
 def test_a_protobuf_time_that_was_never_set_is_the_time_of_arrival(own_registry):
