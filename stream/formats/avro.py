@@ -12,45 +12,36 @@ HEADER_BYTES = 5
 # Records read in one call. Secret keys part them, so that no record can pass for two or borrow from the next.
 _AT_ONCE = 256
 _KEYS = [secrets.token_urlsafe(9) for _ in range(_AT_ONCE)]
-
-
-def _count(number: int) -> bytes:
-    """As Avro writes a number under 8,192."""
-    return bytes([2 * number] if number < 64 else [2 * number & 0x7F | 0x80, number >> 6])
-
-
-_WRITTEN_KEYS = [_count(len(key)) + key.encode() for key in _KEYS]
+# Each starts a block of one entry. Avro writes a small number as one byte of twice its value.
+_WRITTEN_KEYS = [bytes([2, 2 * len(key)]) + key.encode() for key in _KEYS]
 
 
 class AvroReader:
     def __init__(self, schema: Any, referenced: Callable[[Any], Any]) -> None:
         named: dict[str, Any] = {}
-        self._one = _parse(schema, referenced, named)
-        self._many = _boxed({"type": "map", "values": _load(schema)}, named)
+        kind = _load(schema, referenced, named)
+        self._one, self._many = _boxed(kind, named), _boxed({"type": "map", "values": kind}, named)
 
     def __call__(self, value: bytes) -> Any:
-        return _read(value[HEADER_BYTES:], self._one)
+        return schemaless_reader(BytesIO(value[HEADER_BYTES:]), self._one)["value"]
 
     def read_together(self, values: list[bytes]) -> list[Any]:
-        """Much of a call's time goes to setting up, so many records are read as the values of one map."""
+        """Each call takes time to set up, so many records are read as the values of one map."""
         rows: list[Any] = []
         for first in range(0, len(values), _AT_ONCE):
             some = values[first : first + _AT_ONCE]
             entries = [key + value[HEADER_BYTES:] for key, value in zip(_WRITTEN_KEYS, some, strict=False)]
-            found = _read(b"".join([_count(len(some)), *entries, _count(0)]), self._many)
+            found = schemaless_reader(BytesIO(b"".join([*entries, b"\0"])), self._many)["value"]
             if list(found) != _KEYS[: len(some)]:
                 raise ValueError("a record is shorter or longer than its schema says")
             rows += found.values()
         return rows
 
 
-def _parse(schema: Any, referenced: Callable[[Any], Any], named: dict[str, Any]) -> Any:
+def _load(schema: Any, referenced: Callable[[Any], Any], named: dict[str, Any]) -> Any:
+    """A schema's JSON. The types that it refers to are added to `named`."""
     for reference in schema.references or []:
-        _parse(referenced(reference), referenced, named)
-    return _boxed(_load(schema), named)
-
-
-def _load(schema: Any) -> Any:
+        parse_schema(_load(referenced(reference), referenced, named), named)
     # Reading needs no defaults, and registries hold ill-typed ones that fastavro refuses.
     return json.loads(schema.schema_str, object_hook=lambda it: {k: it[k] for k in it if k != "default"})
 
@@ -59,7 +50,3 @@ def _boxed(kind: Any, named: dict[str, Any]) -> Any:
     """A record of one field has the field's bytes, and only a record keeps the `named` types once parsed."""
     box = {"type": "record", "name": "SketchcfBox", "fields": [{"name": "value", "type": kind}]}
     return parse_schema(box, named)
-
-
-def _read(data: bytes, box: Any) -> Any:
-    return schemaless_reader(BytesIO(data), box, None)["value"]
