@@ -2,13 +2,17 @@
 
 python3 scripts/run.py test [PYTEST OPTION...]
 python3 scripts/run.py demo
+
+This script also runs on Pythons that sketchcf does not, and then looks for another on the PATH.
 """
+
+from __future__ import annotations
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -16,6 +20,29 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = str(ENVIRONMENT / "bin" / "python")
 # Most tests wait on Kafka, so a few at once finish sooner even on two cores.
 TEST_PROCESSES = 3
+# As in pyproject.toml, newest first. Numba's last build for Intel Macs has none for the first.
+VERSIONS = ["3.14", "3.13", "3.12", "3.11"]
+DESCRIBE = "import platform, sys; print('%d.%d' % sys.version_info[:2], sys.platform, platform.machine())"
+
+
+def works(python: str) -> bool:
+    if not shutil.which(python):
+        return False
+    version, _, system = subprocess.run(
+        [python, "-c", DESCRIBE], capture_output=True, text=True
+    ).stdout.partition(" ")
+    return version in (VERSIONS[1:] if system.strip() == "darwin x86_64" else VERSIONS)
+
+
+def choose_python() -> str:
+    for python in [sys.executable, *(f"python{version}" for version in VERSIONS)]:
+        if works(python):
+            return python
+    sys.exit(
+        f"error: sketchcf needs Python {VERSIONS[-1]} to {VERSIONS[0]} (to {VERSIONS[1]} on an Intel Mac), "
+        f"and none is on the PATH. Install Python {VERSIONS[1]}, from python.org or your package manager, "
+        "and run this again."
+    )
 
 
 def install(extras: str) -> None:
@@ -23,19 +50,18 @@ def install(extras: str) -> None:
     stamp = ENVIRONMENT / f"installed{extras}"
     if stamp.exists() and stamp.read_text() == wanted:
         return
+    usable = works(PYTHON) and (ENVIRONMENT / "bin" / "pip").exists()
+    if not usable and subprocess.run([choose_python(), "-m", "venv", "--clear", ENVIRONMENT]).returncode:
+        sys.exit(f"error: could not make {ENVIRONMENT}")
     print(f"Installing sketchcf into {ENVIRONMENT} (once)", file=sys.stderr)
-    if not (ENVIRONMENT / "bin" / "pip").exists():
-        venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
-    if subprocess.run(
-        [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}{extras}"]
-    ).returncode:
+    # Where the newest release has no build for this machine, an older one saves needing a compiler.
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--prefer-binary"]
+    if subprocess.run([*pip, "--editable", f"{ROOT}{extras}"]).returncode:
         sys.exit("error: pip could not install the dependencies")
     stamp.write_text(wanted)
 
 
 def main(arguments: list[str]) -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036 (this runs before anything has checked)
-        sys.exit("error: sketchcf needs Python 3.11 or newer")
     if arguments[:1] != ["test"]:
         install("")
         os.execv(PYTHON, [PYTHON, "-m", "stream", *arguments])

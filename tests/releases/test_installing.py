@@ -1,14 +1,16 @@
-"""The package runs outside the checkout, from a wheel and from a git URL."""
+"""The package runs outside the checkout, from a wheel and from a git URL, on a Python that it suits."""
 
 import os
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
 
+from scripts import run
 from tests.support.broker import skip_outside_ci
 from tests.support.checks import rate
 from tests.support.pipeline import Pipeline
@@ -55,3 +57,37 @@ def test_demo_and_worker_run_when_installed(source, brokers, tmp_path):
         assert set(pipeline.lists()) == {"1", "2"}
         assert worker.stop() == 0
         assert "compiling" not in worker.log()
+
+
+def test_the_script_and_the_package_ask_for_the_same_pythons():
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"]
+    assert required == f">={run.VERSIONS[-1]},<3.{int(run.VERSIONS[0][2:]) + 1}"
+    assert run.works(sys.executable)
+
+
+@pytest.mark.parametrize(
+    ("running", "others", "system", "chosen"),
+    [
+        ("3.11", ["3.14"], "linux x86_64", "3.11"),
+        ("3.15", ["3.12", "3.14"], "linux x86_64", "3.14"),
+        ("3.9", ["3.14"], "darwin arm64", "3.14"),
+        ("3.14", ["3.12"], "darwin x86_64", "3.12"),
+        ("3.14", [], "darwin x86_64", None),
+        ("3.15", ["3.10"], "linux x86_64", None),
+    ],
+)
+def test_the_script_picks_a_python_that_works_or_names_one(
+    tmp_path, monkeypatch, running, others, system, chosen
+):
+    answers = {version: f"echo {version} {system}" for version in [running, *others]}
+    # A version manager's shim is on the PATH even when its Python is not switched on.
+    for version, answer in (answers | {"3.13": "exit 127"}).items():
+        (tmp_path / f"python{version}").write_text(f"#!/bin/sh\n{answer}\n")
+        (tmp_path / f"python{version}").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / f"python{running}"))
+    if chosen:
+        assert Path(run.choose_python()).name == f"python{chosen}"
+    else:
+        with pytest.raises(SystemExit, match=r"Install Python 3\.13"):
+            run.choose_python()
