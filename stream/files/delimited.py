@@ -94,8 +94,7 @@ def _worth_reading(texts: Any, line: int, layout: Layout, rejections: list[Rejec
     wanted = np.diff(offsets) <= MAX_RECORD_BYTES
     rejections += [too_large().at(line + at) for at in np.flatnonzero(~wanted).tolist()]
     # Most rows start with a letter or a digit, which spares them the pattern.
-    delimiter, starts = ord(layout.dialect.delimiter), offsets[:-1]
-    initials = content[starts + (content[starts] == ord('"'))]
+    delimiter, initials = ord(layout.dialect.delimiter), content[offsets[:-1]]
     doubtful = np.flatnonzero((initials <= ord("#")) | (initials == delimiter) | (initials > 127))
     empty = matching(taken(texts, doubtful), rf'^# |^[\s\pZ"\x{delimiter:02x}]*$')
     wanted[doubtful[empty]] = False
