@@ -24,7 +24,7 @@ class CheckedFiles:
     def __init__(self) -> None:
         self.size = self.rejected = self.undated_ratings = 0
         self._held = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
-        self._batches, self._ops = 0, np.zeros(256, np.int64)
+        self._batches, self._ops = list[int](), np.zeros(256, np.int64)
         self._oldest, self._newest = LATEST, NEVER
 
     def read(self, paths: Sequence[str], formats: FormatSettings, files: FileSettings) -> None:
@@ -48,20 +48,22 @@ class CheckedFiles:
                 )
 
     def _hold(self, events: Events) -> None:
-        self.size, self._batches = self.size + events.size, self._batches + 1
+        arrays = [it for it in (*events.users, *events.items, *events[2:]) if it is not None]
+        self._batches.append(len(arrays))
+        self.size += events.size
         self._ops += np.bincount(events.ops, minlength=len(self._ops))
         self._oldest = min(self._oldest, int(events.times.min()))
         self._newest = max(self._newest, int(events.times.max()))
         try:
-            for array in (*events.users, *events.items, *events[2:]):
+            for array in arrays:
                 np.save(self._held, array, allow_pickle=False)
         except OSError as error:
             raise StreamError(f"cannot hold the events in a temporary file ({error}); set TMPDIR") from None
 
     def events(self) -> Iterator[Events]:
         self._held.seek(0)
-        for _ in range(self._batches):
-            arrays = [np.load(self._held) for _ in range(len(Events._fields) + 2)]
+        for count in self._batches:
+            arrays = [np.load(self._held) for _ in range(count)]
             yield Events(Names(*arrays[:2]), Names(*arrays[2:4]), *arrays[4:])
         self.close()
 
