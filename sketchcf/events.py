@@ -13,6 +13,14 @@ from sketchcf.reasons import Reason
 
 RATE, UNRATE, ERASE = range(3)
 OPS = {"rate": RATE, "unrate": UNRATE, "erase": ERASE}
+# Flags, which share a byte with the op wherever events are packed.
+OP_BITS = 3
+RAISES = 4  # the rating never lowers the one that stands
+IN_ORDER = 8  # it replaces what came before it in its partition, whatever their times
+UNDATED = 16  # its time is that of its arrival, and it follows an erase too; always with IN_ORDER
+# What a record's op may say.
+CODES = OPS | {"raise": RATE | RAISES}
+CODES |= {f"{name}-in-order": code | IN_ORDER for name, code in CODES.items() if code != ERASE}
 _UNKNOWN_OP = 255
 
 
@@ -24,6 +32,19 @@ class Events(NamedTuple):
     ops: Array  # uint8
     ratings: Array  # float32
     times: Array  # int64 nanoseconds
+    flags: Array | None = None  # uint8; None stands for zeros
+
+    @property
+    def codes(self) -> Array:
+        """Each event's op and flags in one byte."""
+        return self.ops if self.flags is None else self.ops | self.flags
+
+    @classmethod
+    def coded(cls, users: Names, items: Names, codes: Array, ratings: Array, times: Array) -> Self:
+        if codes.max(initial=0) <= OP_BITS:
+            return cls(users, items, codes, ratings, times)
+        ops = codes & OP_BITS
+        return cls(users, items, ops, ratings, times, codes ^ ops)
 
     @property
     def size(self) -> int:
@@ -38,12 +59,14 @@ class Events(NamedTuple):
     def concat(cls, parts: Sequence[Self]) -> Self:
         if len(parts) <= 1:
             return parts[0] if parts else cls.none()
-        users, items, *numbers = zip(*parts, strict=True)
-        return cls(Names.concat(users), Names.concat(items), *map(np.concatenate, numbers))
+        users, items, *numbers = zip(
+            *((it.users, it.items, it.codes, it.ratings, it.times) for it in parts), strict=True
+        )
+        return cls.coded(Names.concat(users), Names.concat(items), *map(np.concatenate, numbers))
 
     def take(self, rows: Array) -> Self:
-        numbers = self.ops[rows], self.ratings[rows], self.times[rows]
-        return type(self)(self.users.take(rows), self.items.take(rows), *numbers)
+        numbers = self.codes[rows], self.ratings[rows], self.times[rows]
+        return self.coded(self.users.take(rows), self.items.take(rows), *numbers)
 
 
 def check(
@@ -54,11 +77,14 @@ def check(
     ops: Column | None = None,
     *,
     received: Array,
+    in_order: Array | None = None,
+    rating_range: tuple[float, float] | None = None,
 ) -> tuple[Events, Array]:
     """The good rows as events, and for every row its `Reason`, or zero if it is good.
 
-    `received` holds each row's time of arrival, in nanoseconds. It dates rows that have no timestamp.
-    `ops` holds names, where None is "rate", or is an array of uint8 codes.
+    `received` holds each row's time of arrival, in nanoseconds. It dates rows that have no timestamp,
+    or one in the future. `ops` holds names, where None is "rate", or is an array of uint8 `CODES`.
+    `in_order` marks the rows that are changes to a table.
     """
     size = len(received)
     nothing = np.ones(size, bool), np.zeros(size, bool)
@@ -70,14 +96,20 @@ def check(
         else columns.ratings(ratings)
     )
     time = columns.Converted(received, *nothing) if timestamps is None else times.timestamps(timestamps)
-    op = _op_codes(ops, size)
+    codes = _op_codes(ops, size)
+    op = codes & OP_BITS
     given = {"users": user.bad, "items": item.bad, "ratings": rating.bad, "timestamps": time.bad, "ops": op}
     for name, column in given.items():
         if len(column) != size:
             raise ValueError(f"columns differ in length: {size:,} rows, but {len(column):,} {name}")
 
     when = np.where(time.missing, received, time.values)
+    ahead = when - received
     rates, has_item = op == RATE, op != ERASE
+    bad_rating = rating.bad
+    if rating_range:
+        low, high = np.array(rating_range, np.float32)
+        bad_rating = bad_rating | (rating.values < low) | (rating.values > high)
     faults = {
         Reason.BAD_OP: op > ERASE,
         Reason.MISSING_USER: user.missing,
@@ -85,9 +117,9 @@ def check(
         Reason.MISSING_ITEM: item.missing & has_item,
         Reason.BAD_ITEM: item.bad & has_item,
         Reason.MISSING_RATING: rating.missing & rates,
-        Reason.BAD_RATING: rating.bad & rates,
+        Reason.BAD_RATING: bad_rating & rates,
         Reason.BAD_TIMESTAMP: time.bad,
-        Reason.FUTURE_TIMESTAMP: when - times.DAY > received,
+        Reason.FUTURE_TIMESTAMP: ahead > times.DAY,
     }
     reasons = np.zeros(size, np.uint8)
     for reason, rows in reversed(faults.items()):  # the first fault of a row is the one reported
@@ -98,7 +130,13 @@ def check(
         values = np.where(rates, values, np.float32(0))
         padded = Names(np.append(item_names.offsets, item_names.offsets[-1]), item_names.data)
         item_names = padded.take(np.where(has_item, np.arange(size), size))
-    events = Events(user.values, item_names, op, values, when)
+    if in_order is not None:
+        codes = codes | (in_order & has_item) * np.uint8(IN_ORDER)
+    if (ordered := codes & IN_ORDER).any():
+        when = np.where(ordered, when - when % times.TAGS + received % times.TAGS, when)
+    if (undated := time.missing | (ahead > times.SLACK)).any():
+        when, codes = np.where(undated, received, when), codes | undated * np.uint8(UNDATED | IN_ORDER)
+    events = Events.coded(user.values, item_names, codes, values, when)
     return events.take(np.flatnonzero(reasons == 0)) if reasons.any() else events, reasons
 
 
@@ -114,4 +152,4 @@ def _op_codes(ops: Column | None, size: int) -> Array:
 def _op_code(op: Any) -> int:
     if columns.is_blank(op):
         return RATE
-    return OPS.get(op.strip().lower(), _UNKNOWN_OP) if isinstance(op, str) else _UNKNOWN_OP
+    return CODES.get(op.strip().lower(), _UNKNOWN_OP) if isinstance(op, str) else _UNKNOWN_OP

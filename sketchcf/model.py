@@ -47,6 +47,7 @@ class Model(Queries):
     def update(self, users: Column, items: Column, ratings: Column, timestamps: Column | None = None) -> None:
         """Rate items. For one user and item the newest timestamp wins, and on a tie the later row.
 
+        A row without a timestamp, or with one in the future, comes after all that came before it.
         Raises ValueError for a bad row, and then applies none.
         """
         self._accept(events.RATE, users, items, ratings, timestamps)
@@ -56,7 +57,10 @@ class Model(Queries):
         self._accept(events.UNRATE, users, items, None, timestamps)
 
     def erase(self, users: Column, timestamps: Column | None = None) -> None:
-        """Drop all that is known of these users. Events dated no later than the erase stay ignored."""
+        """Drop all that is known of these users. Events dated no later than the erase stay ignored.
+
+        Without a timestamp it always erases. With one, a repeat of it does nothing.
+        """
         self._accept(events.ERASE, users, None, None, timestamps)
         self.flush()
 

@@ -16,7 +16,7 @@ class Reason(IntEnum):
 
     MALFORMED = 1, "the record cannot be decoded"
     TOO_LARGE = 2, "the record is too large"
-    BAD_OP = 3, "op is not rate, unrate or erase"
+    BAD_OP = 3, "op is not rate, raise, unrate or erase"
     MISSING_USER = 4, "user is missing or empty"
     BAD_USER = 5, "user is not a string or an integer of at most 1,024 bytes"
     MISSING_ITEM = 6, "item is missing or empty"

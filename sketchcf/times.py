@@ -19,21 +19,25 @@ DAY = 86_400 * SECOND
 LATEST = int(np.iinfo(np.int64).max)
 # Before every valid time. It stands for "no erase yet" and "nothing has expired".
 NEVER = -1
+# Clocks differ a little. A date further ahead of its arrival than this is in the future.
+SLACK = SECOND
+# A time of arrival has no use for its last three digits, so they tag the input partition that the event
+# came from. Sketches thus know it at no cost in bytes. Files and `Model` have one order, and the tag 0.
+TAGS = 1000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NANOSECOND_DIGITS = re.compile(r"[.,]\d{6}(\d{1,3})")
 
 
 class ReadingClock:
-    """The time of reading. It advances with each event, so that order decides among undated ones."""
+    """The time of arrival for events that are not from a topic. It never goes back."""
 
-    def __init__(self, last: int = NEVER) -> None:
-        self.last = last
+    def __init__(self) -> None:
+        self._last = NEVER
 
     def advance(self, count: int) -> Array:
-        first = max(time.time_ns(), self.last + 1)
-        self.last = first + count - 1
-        return np.arange(first, first + count, dtype=np.int64)
+        self._last = max(time.time_ns() // TAGS * TAGS, self._last)
+        return np.full(count, self._last, np.int64)
 
 
 def timestamps(column: Column) -> Converted:

@@ -7,9 +7,9 @@ import numpy as np
 from sketchcf.arrays import group_by
 from sketchcf.compiled import Array
 from sketchcf.evaluation.report import EvaluationSettings
-from sketchcf.events import ERASE, RATE, Events
+from sketchcf.events import ERASE, IN_ORDER, OP_BITS, RAISES, RATE, UNDATED, Events
 from sketchcf.names import Names
-from sketchcf.times import NEVER
+from sketchcf.times import LATEST, NEVER
 from sketchcf.vocabulary import Vocabulary
 
 _FEWEST_RATINGS = 50
@@ -32,27 +32,36 @@ def _numbered(names: Names) -> tuple[Array, int]:
 def standing_ratings(events: Events) -> Events:
     """The ratings that no later event has replaced, taken back or erased, in their order."""
     (users, user_count), (items, item_count) = _numbered(events.users), _numbered(events.items)
-    alive = events.ops != ERASE
+    alive, codes = events.ops != ERASE, events.codes
     if not alive.all():
         order, offsets = group_by(users, user_count)
         for user in np.unique(users[~alive]).tolist():
             rows = order[offsets[user] : offsets[user + 1]]
-            alive[rows] &= events.times[rows] > _last_mark(events.ops[rows], events.times[rows])
+            alive[rows] = _after_last_erase(codes[rows], events.times[rows])
     rows = np.flatnonzero(alive)
     pairs = users[rows] * item_count + items[rows]
-    order = np.lexsort((events.times[rows], pairs))
-    newest = rows[order[np.diff(pairs[order], append=-1) != 0]]
-    return events.take(np.sort(newest[events.ops[newest] == RATE]))
+    order = np.lexsort((np.where(codes[rows] & IN_ORDER, LATEST, events.times[rows]), pairs))
+    rows, pairs = rows[order], pairs[order]
+    # Each run is an event that replaces, and the raises after it.
+    starts = np.flatnonzero((np.diff(pairs, prepend=-1) != 0) | (codes[rows] & RAISES == 0))
+    ends = np.append(starts, len(rows))[1:] - 1
+    ratings = events.ratings.copy()
+    given = np.where(events.ops[rows] == RATE, ratings[rows], -np.inf)
+    ratings[rows[ends]] = np.maximum.reduceat(given, starts)
+    newest = rows[np.diff(pairs, append=-1) != 0]
+    return events._replace(ratings=ratings).take(np.sort(newest[events.ops[newest] == RATE]))
 
 
-def _last_mark(ops: Array, times: Array) -> int:
-    """The time up to which one user's events are erased."""
+def _after_last_erase(codes: Array, times: Array) -> Array:
+    """Which of one user's events no erase has dropped."""
     mark = newest = NEVER
-    for op, time in zip(ops.tolist(), times.tolist(), strict=True):
-        if time > mark:
-            newest = max(newest, time)
-            mark = newest if op == ERASE else mark
-    return mark
+    alive = np.zeros(len(codes), bool)
+    for row, (code, time) in enumerate(zip(codes.tolist(), times.tolist(), strict=True)):
+        if time > mark or code & UNDATED:
+            newest, alive[row] = max(newest, time), True
+            if code & OP_BITS == ERASE:
+                mark, alive[: row + 1] = newest, False
+    return alive
 
 
 def split(events: Events, settings: EvaluationSettings) -> Split:

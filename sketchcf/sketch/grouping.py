@@ -6,13 +6,13 @@ import numpy as np
 
 from sketchcf.arrays import grown, offsets_of
 from sketchcf.compiled import Array, kernel
-from sketchcf.events import ERASE, RATE, Events
+from sketchcf.events import ERASE, OP_BITS, RATE, Events
 from sketchcf.names import Names
 from sketchcf.sketch.hashing import NO_ITEM
 from sketchcf.vocabulary import Vocabulary
 
 # As in a sketch, an unrate has the rating NaN. An erase has NO_ITEM.
-STEP = np.dtype([("time", "i8"), ("user", "u4"), ("item", "u4"), ("rating", "f4")])
+STEP = np.dtype([("time", "i8"), ("user", "u4"), ("item", "u4"), ("rating", "f4"), ("flags", "u1")])
 _ERASING = 2**32 - 1  # in place of NO_ITEM, under a batch's own numbers
 _HASH_BITS = 10
 # With fewer events for each user, ordering them by hash costs more than it saves.
@@ -47,6 +47,7 @@ class Batch:
         if self.size + events.size > len(self._steps):
             # Generously, since copies take time and spare room takes no memory.
             self._steps = grown(self._steps[: self.size], 4 * self.size + events.size)
+        codes = events.codes
         for first in range(0, events.size, _NUMBERED_AT_ONCE):
             rows, bounds = (
                 slice(first, first + _NUMBERED_AT_ONCE),
@@ -54,7 +55,7 @@ class Batch:
             )
             users = self.users.add(Names(events.users.offsets[bounds], events.users.data))
             items = self.items.add(Names(events.items.offsets[bounds], events.items.data))
-            numbers = events.ops[rows], events.ratings[rows], events.times[rows]
+            numbers = codes[rows], events.ratings[rows], events.times[rows]
             self.has_erase |= _fill(users, items, *numbers, self._steps[self.size :])
             self.size += len(users)
 
@@ -77,15 +78,15 @@ class Batch:
 
 
 @kernel
-def _fill(users: Array, items: Array, ops: Array, ratings: Array, times: Array, steps: Array) -> bool:
+def _fill(users: Array, items: Array, codes: Array, ratings: Array, times: Array, steps: Array) -> bool:
     """Returns whether there is an erase."""
     erases = False
     for row in range(len(users)):
-        step = steps[row]
-        step.time, step.user = times[row], users[row]
-        step.item = _ERASING if ops[row] == ERASE else items[row]
-        step.rating = ratings[row] if ops[row] == RATE else np.nan
-        erases |= ops[row] == ERASE
+        step, op = steps[row], codes[row] & OP_BITS
+        step.time, step.user, step.flags = times[row], users[row], codes[row] ^ op
+        step.item = _ERASING if op == ERASE else items[row]
+        step.rating = ratings[row] if op == RATE else np.nan
+        erases |= op == ERASE
     return erases
 
 

@@ -17,7 +17,8 @@ from sketchcf.sketch.hashing import Items
 from sketchcf.sketch.sketches import NONE_DROPPED, Rules, Sketches
 from sketchcf.times import NEVER
 
-VERSION = 1
+# Version 2 added inverted stamps. A record without one is still written as version 1.
+VERSION = 2
 _USER_LENGTH, _ENTRIES, _SEEN_WORDS, _THRESHOLD, _NEWEST, _MARK, _HEADER = 1, 3, 5, 7, 15, 23, 31
 _ENTRY_BYTES = 2 + 4 + 8  # besides the item's name
 _CHECKSUM = struct.Struct("<I")
@@ -77,7 +78,7 @@ def decode(
 ) -> Sketches:
     """Sketches from records, where None is a user without one. `number` adds names to `items`."""
     for record in records:
-        if record is not None and (zlib.crc32(record) != _INTACT or record[0] != VERSION):
+        if record is not None and (zlib.crc32(record) != _INTACT or not 0 < record[0] <= VERSION):
             check_seal(record, "a sketch record", VERSION)
     packed = Names.of_bytes([record or b"" for record in records])
     # These sizes hold for any bytes that pass the checks in the kernel.
@@ -116,7 +117,7 @@ def _encode(sketches: Sketches, names: Names, bodies: Names) -> None:
         entries = sketches.entries[sketches.offsets[row] : sketches.offsets[row + 1]]
         words = sketches.seen[sketches.seen_offsets[row] : sketches.seen_offsets[row + 1]]
         count, user_length = len(entries), _user_length(sketches, row)
-        body[0] = VERSION
+        signs = 0
         write(body, _USER_LENGTH, np.uint16(user_length))
         write(body, _ENTRIES, np.uint16(count))
         write(body, _SEEN_WORDS, np.uint16(len(words)))
@@ -131,11 +132,13 @@ def _encode(sketches: Sketches, names: Names, bodies: Names) -> None:
         for i in range(count):
             start = names.offsets[entries[i].item]
             length = names.offsets[entries[i].item + 1] - start
-            write(body, times + 8 * i, entries[i].time)
+            write(body, times + 8 * i, entries[i].stamp)
+            signs |= entries[i].stamp
             write(body, ratings + 4 * i, entries[i].rating)
             write(body, lengths + 2 * i, np.uint16(length))
             copy_name(body, at, names.data, start, length)
             at += length
+        body[0] = VERSION if signs < 0 else 1
 
 
 @kernel
@@ -163,10 +166,12 @@ def _decode(packed: Names, most_entries: int, sketches: Sketches, names: Names) 
                 return False
             for i in range(count):
                 entry, length = sketches.entries[first + i], read(record, lengths + 2 * i, np.uint16)
-                entry.time = read(record, times + 8 * i, np.int64)
+                entry.stamp = read(record, times + 8 * i, np.int64)
                 entry.rating = read(record, ratings + 4 * i, np.float32)
                 names.offsets[first + i + 1] = names.offsets[first + i] + length
-                if not 0 < length <= MAX_ID_BYTES or entry.time < 0 or np.isinf(entry.rating):
+                if not 0 < length <= MAX_ID_BYTES or np.isinf(entry.rating):
+                    return False
+                if entry.stamp < 0 and record[0] == 1:
                     return False
             if names.offsets[first + count] - names.offsets[first] != name_bytes:
                 return False

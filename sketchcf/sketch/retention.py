@@ -12,7 +12,7 @@ from sketchcf.compiled import Array, kernel
 from sketchcf.sketch import minima, seen
 from sketchcf.sketch.hashing import Family
 from sketchcf.sketch.minima import Minima
-from sketchcf.sketch.sketches import Rules
+from sketchcf.sketch.sketches import Rules, time_of
 
 
 class Scratch(NamedTuple):
@@ -38,7 +38,7 @@ def mark_needed_by_rank(entries: Array, k: int, horizon: int, scratch: Scratch) 
     """
     latest, count = scratch.times, 0  # the k + 1 latest times among smaller hashes, ascending
     for entry in range(len(entries)):
-        time = entries[entry].time
+        time = time_of(entries[entry].stamp)
         scratch.needed[entry] = time > horizon and (count <= k or time > latest[0])
         if scratch.needed[entry]:
             place = first_at_least(latest[:count], time)
@@ -59,8 +59,9 @@ def mark_needed_by_position(
     ages, order, count = scratch.times, scratch.order, 0
     for entry in range(len(entries)):
         scratch.needed[entry] = False
-        if entries[entry].time > horizon:
-            age = -entries[entry].time if windowed else 0
+        time = time_of(entries[entry].stamp)
+        if time > horizon:
+            age = -time if windowed else 0
             place = first_at_least(ages[:count], age + 1)
             move(ages, place + 1, ages, place, count - place)
             move(order, place + 1, order, place, count - place)
@@ -72,3 +73,18 @@ def mark_needed_by_position(
         if place + 1 == count or ages[place + 1] != ages[place]:
             for holder in scratch.minima.holders:
                 scratch.needed[holder] = True
+
+
+@kernel
+def is_needed(entries: Array, place: int, time: int, family: Family, rules: Rules, scratch: Scratch) -> bool:
+    """In a window: whether the entry at this place would be kept, if it had this time."""
+    if not rules.positional:
+        lasting = 0
+        for entry in range(place):
+            lasting += time_of(entries[entry].stamp) >= time
+        return lasting <= rules.k
+    minima.clear(scratch.minima)
+    for entry in range(len(entries)):
+        if entry == place or time_of(entries[entry].stamp) >= time:
+            minima.offer(scratch.minima, family, entries, entry)
+    return place in scratch.minima.holders

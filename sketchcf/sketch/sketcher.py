@@ -36,6 +36,7 @@ class Change(NamedTuple):
     users: Names
     profiles: Profiles  # a row for each of `users`
     ages: dict[bytes, tuple[int, int]]  # in a window: each changed record's oldest and newest time
+    ignored: int = 0  # events that an erase mark dropped
 
 
 class Sketcher:
@@ -61,7 +62,7 @@ class Sketcher:
             yield names, UserEvents(offsets[first : first + names.size + 1], steps)
 
     def updated(self, old: Sketches, users: Names, events: UserEvents, horizon: int) -> Sketches:
-        return updated(old, users, events, self.items, self.rules, horizon)
+        return updated(old, users, events, self.items, self.rules, horizon)[0]
 
     def expire(self, keys: list[bytes], fetch: Fetch, horizon: int) -> Iterator[Change]:
         """These records without their entries dated at or before the horizon."""
@@ -95,19 +96,20 @@ class Sketcher:
     ) -> Change:
         before = fetch(keys)
         old = self.decode(before)
-        new = self.updated(old, old.users if users is None else users, events, horizon)
+        users = old.users if users is None else users
+        new, ignored = updated(old, users, events, self.items, self.rules, horizon)
         after: list[bytes | None] = list(records.encode(new, self.items))
         for row in np.flatnonzero((np.diff(new.offsets) == 0) & (new.heads["mark"] <= horizon)):
             after[row] = None
         changed = {key: now for key, was, now in zip(keys, before, after, strict=True) if now != was}
-        return self.change(keys, changed, new)
+        return self.change(keys, changed, new)._replace(ignored=ignored)
 
     def change(self, keys: list[bytes], changed: dict[bytes, bytes | None], sketches: Sketches) -> Change:
         ages = {}
         if self.rules.windowed:
             oldest, filled = sketches.heads["mark"].copy(), np.diff(sketches.offsets) > 0
-            times = sketches.entries["time"][: sketches.offsets[-1]]
-            oldest[filled] = np.minimum.reduceat(times, sketches.offsets[:-1][filled])
+            stamps = sketches.entries["stamp"][: sketches.offsets[-1]]
+            oldest[filled] = np.minimum.reduceat(np.maximum(stamps, ~stamps), sketches.offsets[:-1][filled])
             spans = zip(oldest.tolist(), sketches.heads["newest"].tolist(), strict=True)
             ages = {key: span for key, span in zip(keys, spans, strict=True) if changed.get(key)}
         return Change(changed, sketches.users, Profiles.of(sketches, self.items.family, self.rules), ages)

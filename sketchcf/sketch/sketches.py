@@ -4,14 +4,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.compiled import Array
+from sketchcf.compiled import Array, inlined
 from sketchcf.names import Names
 from sketchcf.settings import SketchSettings
+from sketchcf.times import LATEST, SECOND
 
 NONE_DROPPED = np.uint64(2**64 - 1)
 
 # An entry whose rating is NaN is marked: the item was unrated at that time.
-ENTRY = np.dtype([("hash", "u8"), ("time", "i8"), ("item", "u4"), ("rating", "f4")], align=True)
+# Its stamp is its time, with all bits inverted if the item has had nothing but raises.
+ENTRY = np.dtype([("hash", "u8"), ("stamp", "i8"), ("item", "u4"), ("rating", "f4")], align=True)
 HEAD = np.dtype(
     [
         ("threshold", "u8"),  # the smallest hash dropped for want of room
@@ -20,6 +22,11 @@ HEAD = np.dtype(
     ],
     align=True,
 )
+
+
+@inlined
+def time_of(stamp: int) -> int:
+    return max(stamp, ~stamp)
 
 
 class Sketches(NamedTuple):
@@ -47,10 +54,12 @@ class Rules(NamedTuple):
     positional: bool
     windowed: bool
     seen_filter: bool
+    span: int  # the window, in nanoseconds
 
     @classmethod
     def of(cls, settings: SketchSettings) -> Self:
         k, windowed = int(settings.k), settings.window is not None
         # A window needs about k(1 + ln(n/k)) entries. The cap is for IDs chosen against the hash.
         most = min(16 * k + 64, 16_384) if windowed else k
-        return cls(k, most, settings.scheme == "k-hash", windowed, bool(settings.seen_filter))
+        span = min((settings.window_seconds or 0) * SECOND, LATEST)
+        return cls(k, most, settings.scheme == "k-hash", windowed, bool(settings.seen_filter), span)

@@ -1,25 +1,60 @@
-"""Applying events to sketches."""
+"""Applying events to sketches. docs/input.md has the rules of time and order.
+
+For each of a user's events, in order of arrival:
+
+1. One that is in order, and seems older than what it follows, takes that time.
+2. One dated up to the erase mark is ignored. An erase empties the sketch and moves the mark.
+3. An item whose hash is past the threshold goes to the seen filter.
+4. Otherwise the newest event stands, except that a raise combines with the item's entry.
+"""
 
 from typing import Any
 
 from sketchcf.arrays import choose, move
 from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.events import IN_ORDER, RAISES, UNDATED
 from sketchcf.names import Names
 from sketchcf.sketch import retention, seen
 from sketchcf.sketch.grouping import UserEvents
 from sketchcf.sketch.hashing import NO_ITEM, Family, Items
 from sketchcf.sketch.retention import Scratch
-from sketchcf.sketch.sketches import NONE_DROPPED, Rules, Sketches
+from sketchcf.sketch.sketches import NONE_DROPPED, Rules, Sketches, time_of
+from sketchcf.times import SLACK, TAGS
+
+_MILLISECOND = 10**6  # Kafka's times are no finer
 
 
 def updated(
     old: Sketches, users: Names, events: UserEvents, items: Items, rules: Rules, horizon: int
-) -> Sketches:
-    """The sketches after the events, without entries dated at or before the horizon."""
+) -> tuple[Sketches, int]:
+    """The sketches after the events, without entries up to the horizon, and how many events marks dropped."""
     most = int(old.offsets[-1] + events.offsets[-1] - events.offsets[0])
     new = Sketches.with_room(users, most, most + int(old.seen_offsets[-1]))
-    _update(old, events, items.hashes, items.family, rules, horizon, Scratch.of(rules), new)
-    return new
+    return new, _update(old, events, items.hashes, items.family, rules, horizon, Scratch.of(rules), new)
+
+
+@inlined
+def _follows(time: int, applied: int) -> bool:
+    """Whether an event that is in order comes after one already applied. Across partitions, times decide."""
+    tag, other = time % TAGS, applied % TAGS
+    return tag in (0, other) or applied - time <= (_MILLISECOND if other else SLACK)
+
+
+@inlined
+def _not_before(time: int, applied: int) -> int:
+    """The first time from both on that has the event's tag."""
+    return time if time >= applied else applied + (time - applied) % TAGS
+
+
+@kernel
+def _combine(entry: Any, time: int, rating: float, raises: bool) -> None:
+    """Apply an event to its item's entry, where the event raises or the entry has had only raises."""
+    was, only_raised = time_of(entry.stamp), entry.stamp < 0
+    if not raises:
+        entry.stamp, entry.rating = max(time, was), rating if time >= was else entry.rating
+    elif only_raised or time >= was:  # or else it may be from before an unrate
+        entry.stamp = ~max(time, was) if only_raised else time
+        entry.rating = entry.rating if entry.rating > rating else rating
 
 
 @inlined
@@ -67,8 +102,8 @@ def _update(
     horizon: int,
     scratch: Scratch,
     new: Sketches,
-) -> None:
-    thins = rules.positional or rules.windowed
+) -> int:
+    thins, ignored = rules.positional or rules.windowed, 0
     for user in range(len(old.heads)):
         entries, words = new.entries[new.offsets[user] :], new.seen[new.seen_offsets[user] :]
         size = old.offsets[user + 1] - old.offsets[user]
@@ -84,11 +119,15 @@ def _update(
             while step < last and size <= room:
                 event = events.steps[step]
                 step += 1
-                time = event.time
+                time, flags = event.time, event.flags
                 if time <= mark:
-                    continue
+                    if not (flags & UNDATED and (event.item == NO_ITEM or _follows(time, mark))):
+                        ignored += 1
+                        continue
+                    time = _not_before(time, mark)
                 if event.item == NO_ITEM:
-                    size, seen_size, threshold, mark = 0, 0, NONE_DROPPED, max(time, newest)
+                    mark = _not_before(time, newest) if flags & UNDATED else max(time, newest)
+                    size, seen_size, threshold = 0, 0, NONE_DROPPED
                     continue
                 newest = max(newest, time)
                 item_hash = hashes[event.item]
@@ -104,10 +143,24 @@ def _update(
                 elif entries[place].hash != item_hash:
                     move(entries, place + 1, entries, place, size - place)
                     size += 1
-                elif time < entries[place].time:
-                    continue
+                else:
+                    was = time_of(entries[place].stamp)
+                    if time < was and flags & IN_ORDER and _follows(time, was):
+                        time = _not_before(time, was)
+                    if flags & RAISES or entries[place].stamp < 0:
+                        # The older one counts only if a window would have kept it, whatever the batches.
+                        older = min(time, was)
+                        if not rules.windowed or (
+                            older > max(horizon, max(time, was) - rules.span)
+                            and retention.is_needed(entries[:size], place, older, family, rules, scratch)
+                        ):
+                            _combine(entries[place], time, event.rating, flags & RAISES != 0)
+                            continue
+                    if time < was:
+                        continue
                 entry = entries[place]
-                entry.hash, entry.time, entry.item, entry.rating = item_hash, time, event.item, event.rating
+                entry.hash, entry.item, entry.rating = item_hash, event.item, event.rating
+                entry.stamp = ~time if flags & RAISES else time
 
             if thins:
                 size, seen_size = _thin(entries[:size], words, seen_size, family, rules, horizon, scratch)
@@ -124,3 +177,4 @@ def _update(
         head.threshold, head.newest, head.mark = threshold if size else NONE_DROPPED, newest, mark
         new.offsets[user + 1] = new.offsets[user] + size
         new.seen_offsets[user + 1] = new.seen_offsets[user] + (seen_size if size else 0)
+    return ignored

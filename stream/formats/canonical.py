@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from sketchcf.compiled import Array
-from sketchcf.events import ERASE, OPS, RATE, Events
+from sketchcf.events import CODES, ERASE, IN_ORDER, RATE, UNDATED, Events
 from sketchcf.times import SECOND
 
 # A smaller number would be read as microseconds.
@@ -22,13 +22,21 @@ class _Event(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def encode_events(events: Events) -> list[bytes]:
-    """One record for each event, which decodes to exactly that event."""
+    """One record for each event, which decodes to that event. An undated one is dated when it arrives."""
     ids = events.users.to_text(), events.items.to_text()
-    records = list(map(_Event, *ids, _ratings(events.ratings), _timestamps(events.times)))
-    names = {code: name for name, code in OPS.items()}
-    for row in np.flatnonzero(events.ops != RATE).tolist():
+    codes, timestamps = events.codes, _timestamps(events.times)
+    if (undated := codes & UNDATED).any():
+        codes = np.where(undated, codes ^ (UNDATED | IN_ORDER), codes)
+        timestamps = [None if flag else it for flag, it in zip(undated.tolist(), timestamps, strict=True)]
+    records = list(map(_Event, *ids, _ratings(events.ratings), timestamps))
+    names = {code: name for name, code in CODES.items()}
+    for row in np.flatnonzero(codes != RATE).tolist():
         record, op = records[row], events.ops[row]
-        record.op, record.rating, record.item = names[op], None, None if op == ERASE else record.item
+        record.op = names[codes[row]]
+        record.rating, record.item = (
+            record.rating if op == RATE else None,
+            None if op == ERASE else record.item,
+        )
     return msgspec.json.Encoder().encode_lines(records).splitlines()
 
 

@@ -1,31 +1,26 @@
 """Debezium's change events from a table of ratings."""
 
-import base64
-import math
 import re
 from collections.abc import Callable
-from datetime import date, timedelta
-from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from sketchcf import columns
 from sketchcf.compiled import Array
 from sketchcf.reasons import Reason
-from stream.batches import Decoded, Rejection
+from stream.batches import Decoded
 from stream.formats.records import Parsed, Refused, load_json, parse_each
 from stream.formats.rules import Rules, shown
 from stream.formats.settings import FormatSettings
 from stream.formats.shape import Shape
+from stream.formats.table_rows import day, decimal, read_bare, scaled_decimal
 
 _WRITES = frozenset("cru")  # create, read in a snapshot, update
 _BLANK = (None, "")
 # What a delete holds in the columns that the database did not log.
 _PLACEHOLDERS = (*_BLANK, 0, "AA==", "00000000-0000-0000-0000-000000000000", "1970-01-01T00:00:00.000000Z")
-_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4}){0,10}[A-Za-z0-9+/]{2}(?:==|[A-Za-z0-9+/]=|[A-Za-z0-9+/]{2})")
 _NO_SCHEMA = msgspec.Raw()
 
 
@@ -90,12 +85,17 @@ class DebeziumDecoder:
         raw = self._shape.columns(rows) | {"op": ops}
         committed = [change.source.ts_us or change.source.ts_ms or None for change in changes]
         self._convert(raw, records)
+
+        def is_bare(row: int) -> bool:
+            return records[row].payload is None and not (values[positions[row]] or b"").startswith(b"\0")
+
+        rejections += read_bare(raw, positions, self._fields, is_bare)
         if "timestamp" in raw:
             dated = zip(raw["timestamp"], committed, ops, strict=True)
             raw["timestamp"] = [commit if op or own is None else own for own, commit, op in dated]
         else:
             raw["timestamp"] = committed
-        rejections += self._without_scale(raw, positions)
+        raw["in_order"] = np.ones(len(positions), bool)
         return self._rules.apply(raw, received[positions], positions, rejections, ignored)
 
     def _parse_carefully(self, value: bytes | None) -> Any:
@@ -149,7 +149,10 @@ class DebeziumDecoder:
 
     def _deleted_row(self, change: Any, value: bytes) -> Any:
         if not change.op:
-            raise Refused("the record has no op, so it is no change event; for bare rows, use --format json")
+            raise Refused(
+                "the record has no op, so it is no change event; for flattened rows, use --format json, "
+                "and set delete.tombstone.handling.mode=rewrite in the transform"
+            )
         if change.op in _WRITES:
             raise Refused(f"the change event has op {change.op!r} but no row in after")
         if change.op == "t":
@@ -195,50 +198,9 @@ class DebeziumDecoder:
             column = table.get(name, _Field())
             scale = column.parameters.get("scale", "")
             if column.name == "org.apache.kafka.connect.data.Decimal" and re.fullmatch(r"-?\d{1,3}", scale):
-                converters[role] = partial(_decimal, scale=int(scale))
+                converters[role] = partial(decimal, scale=int(scale))
             elif column.name == "io.debezium.data.VariableScaleDecimal":
-                converters[role] = _scaled_decimal
+                converters[role] = scaled_decimal
             elif column.name in ("io.debezium.time.Date", "org.apache.kafka.connect.data.Date"):
-                converters[role] = _date
+                converters[role] = day
         return converters
-
-    def _without_scale(self, raw: dict[str, list[Any]], positions: Array) -> list[Rejection]:
-        """Read the ratings that carry their scale, and name the remedy for those that lack it."""
-        ratings = raw.get("rating", [])
-        if not {str, dict} & set(map(type, ratings)):
-            return []
-        raw["rating"] = [_scaled_decimal(rating) for rating in ratings]
-        message = (
-            f"{self._fields['rating']} is a base64 decimal, whose scale is only in the schema wrapper; "
-            "set decimal.handling.mode=double in the connector"
-        )
-        return [
-            Rejection(int(positions[index]), Reason.BAD_RATING, message)
-            for index, rating in enumerate(ratings)
-            if isinstance(rating, str) and not raw["op"][index] and _is_base64(rating)
-        ]
-
-
-def _is_base64(text: str) -> bool:
-    return bool(_BASE64.fullmatch(text)) and math.isnan(columns.number(text))
-
-
-def _decimal(value: Any, scale: int) -> Any:
-    """A number from base64 two's complement. Anything else is left for the rules to judge."""
-    if not isinstance(value, str) or not _BASE64.fullmatch(value):
-        return value
-    return Decimal(f"{int.from_bytes(base64.b64decode(value), 'big', signed=True)}e{-scale}")
-
-
-def _scaled_decimal(value: Any) -> Any:
-    if not isinstance(value, dict) or type(value.get("scale")) is not int or abs(value["scale"]) > 999:
-        return value
-    digits = value.get("value")
-    # Avro gives the bytes themselves.
-    return _decimal(
-        base64.b64encode(digits).decode() if isinstance(digits, bytes) else digits, value["scale"]
-    )
-
-
-def _date(days: Any) -> Any:
-    return date(1970, 1, 1) + timedelta(days) if type(days) is int and abs(days) < 500_000 else days

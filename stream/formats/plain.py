@@ -12,14 +12,25 @@ from stream.batches import Decoded
 from stream.formats.keys import key_reader
 from stream.formats.records import Parsed, load_json, parse_each, require_value
 from stream.formats.rules import Rules
-from stream.formats.settings import REGISTRY_FORMATS, FormatSettings
+from stream.formats.settings import REGISTRY_FORMATS, FormatSettings, path_of
 from stream.formats.shape import Shape
+from stream.formats.table_rows import read_flattened
+
+
+def _with_deleted(settings: FormatSettings) -> dict[str, str]:
+    """The fields, and the one beside the item that marks a delete in Debezium's flattened rows."""
+    fields, path = settings.fields, (*path_of(settings.item_field)[:-1], "__deleted")
+    if any(path_of(name)[: len(path)] == path for name in fields.values()):
+        return fields
+    return fields | {"deleted": ".".join(step.replace(".", "\\.") for step in path)}
 
 
 class PlainDecoder:
     def __init__(self, settings: FormatSettings) -> None:
         self.needs_keys = settings.user_from_key
-        self._shape = Shape(settings.fields)
+        self._fields, self._is_json = settings.fields, settings.format == "json"
+        fields = _with_deleted(settings)
+        self._shape = Shape(fields)
         self._rules = Rules(settings)
         self._read_key = key_reader(settings)
         self._load: Callable[[bytes], Any] = load_json
@@ -28,7 +39,7 @@ class PlainDecoder:
         if settings.format in REGISTRY_FORMATS:
             from stream.formats.registry import Registry
 
-            registry = Registry(settings, settings.fields, settings.format)
+            registry = Registry(settings, fields, settings.format)
             self._load, self._quick = registry.load, registry.quick_loader(self._shape.struct)
             self._together = partial(registry.load_together, struct=self._shape.struct)
 
@@ -39,7 +50,11 @@ class PlainDecoder:
             parsed, users["user"] = self._with_users(parsed, keys or [None] * len(values))
         rows, positions, rejections, ignored = parsed
         received = received if len(rows) == len(values) else received[positions]
-        return self._rules.apply(self._shape.columns(rows) | users, received, positions, rejections, ignored)
+        raw = self._shape.columns(rows) | users
+        deleted = raw.pop("deleted", [])
+        if deleted.count(None) < len(deleted):
+            rejections += read_flattened(raw, deleted, positions, self._fields, self._is_json)
+        return self._rules.apply(raw, received, positions, rejections, ignored)
 
     def _row(self, value: bytes | None) -> Any:
         return self._shape.row(self._load(require_value(value)))

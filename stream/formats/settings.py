@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from itertools import permutations
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 from urllib.parse import urlsplit
 
 from sketchcf.settings import require_choice, require_range
@@ -16,6 +16,13 @@ EVENT_ACTIONS = ("rate", "unrate", "erase", "ignore")
 MAX_RECORD_BYTES = 4 * 2**20
 MAX_PATH_STEPS = 16
 _LARGEST_RATING = 3.4e38
+
+
+class Meaning(NamedTuple):
+    """What an event type stands for."""
+
+    op: str  # one of `EVENT_ACTIONS`, or "raise"
+    rating: float | None = None  # in place of the record's own
 
 
 def path_of(name: str) -> tuple[str, ...]:
@@ -40,8 +47,17 @@ class FormatSettings:
     constant_rating: Annotated[float | None, "Give every event this rating, as for clicks."] = None
     event_field: Annotated[str, "Field or column with the event type, for --event-rating."] = "event"
     event_rating: Annotated[
-        tuple[str, ...], "TYPE=RATING, or TYPE=rate|unrate|erase|ignore; * is any other type. Repeatable."
+        tuple[str, ...],
+        "TYPE=RATING, which only raises if positive; TYPE=set:RATING; or TYPE=rate|unrate|erase|ignore. "
+        "* is any other type. Repeatable.",
     ] = ()
+    # The repr names a way of decoding in the settings topic, and these two only narrow one.
+    rating_range: Annotated[str | None, "Reject ratings outside LOW..HIGH, such as 1..5."] = field(
+        default=None, repr=False
+    )
+    skip_anonymous: Annotated[bool, "Ignore events without a user, in place of rejecting them."] = field(
+        default=False, repr=False
+    )
     registry_url: Annotated[str | None, "Schema Registry, for avro, protobuf and json-schema."] = field(
         default=None,
         repr=False,  # it may hold a password
@@ -65,6 +81,15 @@ class FormatSettings:
             raise ValueError("a change event holds its user: give --user-field in place of --user-from-key")
         self._check_paths()
         self._check_registry()
+        self._check_range()
+
+    def _check_range(self) -> None:
+        if bounds := self.rating_bounds:
+            for rating in self.constant_rating, *(it.rating for it in self.event_table.values()):
+                if rating is not None and not bounds[0] <= rating <= bounds[1]:
+                    raise ValueError(
+                        f"the options give a rating of {rating:g}, outside --rating-range {self.rating_range}"
+                    )
 
     def _check_paths(self) -> None:
         paths = {role: path_of(name) for role, name in self.fields.items()}
@@ -91,25 +116,41 @@ class FormatSettings:
             raise ValueError("each --registry-option must be KEY=VALUE")
 
     @property
-    def event_table(self) -> dict[str, float | str]:
-        """For each event type, in lower case, its rating or one of `EVENT_ACTIONS`."""
-        table: dict[str, float | str] = {}
+    def rating_bounds(self) -> tuple[float, float] | None:
+        if self.rating_range is None:
+            return None
+        ends = re.split(r"\.\.|[:,]", self.rating_range)
+        if len(ends) != 2 or not all(map(_is_rating, ends)) or float(ends[0]) > float(ends[1]):
+            raise ValueError(f"--rating-range must be LOW..HIGH, such as 1..5, not {self.rating_range!r}")
+        return float(ends[0]), float(ends[1])
+
+    @property
+    def event_table(self) -> dict[str, Meaning]:
+        """The meaning of each event type, in lower case."""
+        table: dict[str, Meaning] = {}
         for entry in self.event_rating:
             kind, _, meaning = (part.strip().lower() for part in entry.rpartition("="))
-            if not kind or not (meaning in EVENT_ACTIONS or _is_rating(meaning)):
+            number = meaning.removeprefix("set:")
+            if not kind or not (meaning in EVENT_ACTIONS or _is_rating(number)):
                 raise ValueError(
-                    f"--event-rating must be TYPE=RATING or TYPE={'|'.join(EVENT_ACTIONS)}, not {entry!r}"
+                    "--event-rating must be TYPE=RATING, TYPE=set:RATING "
+                    f"or TYPE={'|'.join(EVENT_ACTIONS)}, not {entry!r}"
                 )
             if kind in table:
                 raise ValueError(f"--event-rating names {kind!r} twice")
-            table[kind] = meaning if meaning in EVENT_ACTIONS else float(meaning)
+            if meaning in EVENT_ACTIONS:
+                table[kind] = Meaning(meaning)
+            else:
+                table[kind] = Meaning(
+                    "raise" if number == meaning and float(number) > 0 else "rate", float(number)
+                )
         return table
 
     @property
     def fields(self) -> dict[str, str]:
         """The fields that are read from a record's value, by their roles."""
         changes, table = self.format == "debezium", self.event_table
-        rated = "rate" in table.values() if table else self.constant_rating is None
+        rated = Meaning("rate") in table.values() if table else self.constant_rating is None
         fields = {
             "user": None if self.user_from_key else self.user_field,
             "item": self.item_field,

@@ -21,6 +21,7 @@ _COLUMNS: dict[str, Callable[[Iterable[Any]], list[Any]]] = {
     "timestamp": lambda rows: [row.timestamp for row in rows],
     "op": lambda rows: [row.op for row in rows],
     "event": lambda rows: [row.event for row in rows],
+    "deleted": lambda rows: [row.deleted for row in rows],
 }
 
 

@@ -110,6 +110,9 @@ class Applier:
             pile, position = inbox.take(number), ends.get((self._names.sketches, number))
             self._follower.commit(number, some, position, pile.arrived / SECOND if pile.batch.size else 0)
             self._queue.remove(number)
+            ignored = sum(change.ignored for change in some)
+            self._metrics.events.labels("accepted").inc(pile.batch.size - ignored)
+            self._metrics.events.labels("ignored").inc(ignored)
             self._metrics.applied.inc(pile.batch.size)
             self._metrics.rejections.labels("malformed").inc(len(pile.rejected))
 

@@ -1,12 +1,14 @@
 """From Kafka messages to a batch of checked events."""
 
 import time
+import zlib
 from operator import itemgetter
 
 import numpy as np
 from confluent_kafka import Message
 
-from sketchcf.times import DAY
+from sketchcf.compiled import Array
+from sketchcf.times import TAGS
 from stream.batches import Decoder
 from stream.kafka.reader import offset_of, partition_of
 from stream.metrics import Metrics
@@ -16,12 +18,9 @@ from stream.steps.intake import IntakeBatch, rejected_record
 def decode_into(batch: IntakeBatch, messages: list[Message], decoder: Decoder) -> None:
     if not messages:
         return
-    now = time.time_ns()
     values = list(map(Message.value, messages))
     keys = list(map(Message.key, messages)) if decoder.needs_keys else None
-    millis = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, len(messages))
-    # A record without a time, or from a clock that is days ahead, counts as arriving now.
-    received = np.where((millis < 0) | (millis > (now + DAY) // 10**6), now, millis * 10**6)
+    received = _arrivals(messages)
     decoded = decoder.decode(values, keys, received)
     rejected = []
     for rejection in decoded.rejections:
@@ -31,11 +30,24 @@ def decode_into(batch: IntakeBatch, messages: list[Message], decoder: Decoder) -
     batch.add(decoded, len(messages), int(received.min()), rejected)
 
 
+def _arrivals(messages: list[Message]) -> Array:
+    """The records' times, each tagged with its partition."""
+    now, count = time.time_ns() // 10**6, len(messages)
+    millis = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, count)
+    sources = np.fromiter(map(Message.partition, messages), np.int64, count)
+    topics = list(map(Message.topic, messages))
+    if topics.count(topics[0]) == count:
+        topics = topics[:1]
+    sources += [zlib.crc32(str(topic).encode()) for topic in topics]
+    # A record without a time, or from a clock that is ahead, counts as arriving now.
+    return np.where((millis < 0) | (millis > now), now, millis) * 10**6 + 1 + sources % (TAGS - 1)
+
+
 def count_outcomes(batch: IntakeBatch, metrics: Metrics) -> None:
     """Count a batch that has been committed."""
     metrics.settled.set(0)  # before the counts, so that nobody reads both as done
-    counts = {"accepted": batch.accepted, "rejected": len(batch.rejected), "ignored": batch.ignored}
-    for outcome, count in counts.items():
-        metrics.events.labels(outcome).inc(count)
+    metrics.forwarded.inc(batch.accepted)  # only the sketch step can tell if an erase mark drops them
+    metrics.events.labels("rejected").inc(len(batch.rejected))
+    metrics.events.labels("ignored").inc(batch.ignored)
     for reason, count in batch.reasons.items():
         metrics.rejections.labels(reason.name.lower()).inc(count)

@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from sketchcf.arrays import offsets_of
-from sketchcf.events import ERASE, Events
+from sketchcf.events import CODES, ERASE, IN_ORDER, OP_BITS, UNDATED, Events
 from sketchcf.names import MAX_ID_BYTES, Names
 from sketchcf.sketch.records import FormatError, check_seal, sealed
 
-VERSION = 1
+# Version 2 added flags to the ops. A record without any is still written as version 1.
+VERSION = 2
 _HEADER = struct.Struct("<BIq")
 _COLUMNS = "<i8", "<f4", "u1", "<u2", "<u2"  # times, ratings, ops, and the lengths of users and items
 _ROW_BYTES = 17
 MOST_BYTES = 400_000
 _WHAT = "a record of packed events"
+_IS_CODE = np.isin(np.arange(256), [it | more for it in CODES.values() for more in (0, UNDATED | IN_ORDER)])
 
 
 class Packed(NamedTuple):
@@ -26,15 +28,15 @@ class Packed(NamedTuple):
 
 def pack(events: Events, first: int, last: int, arrived: int) -> Iterator[bytes]:
     """Records, each well under Kafka's usual size limit, that hold the rows from `first` up to `last`."""
-    users, items = events.users, events.items
+    users, items, codes = events.users, events.items, events.codes
     while first < last:
         rows = slice(first, min(last, first + MOST_BYTES // _ROW_BYTES) + 1)
         sizes = users.offsets[rows] + items.offsets[rows] + _ROW_BYTES * np.arange(rows.stop - first)
         end = first + int(np.searchsorted(sizes, sizes[0] + MOST_BYTES, "right")) - 1
-        numbers = (column[first:end] for column in (events.times, events.ratings, events.ops))
+        numbers = (column[first:end] for column in (events.times, events.ratings, codes))
         lengths = (np.diff(names.offsets[first : end + 1]).astype("<u2") for names in (users, items))
         text = (names.data[names.offsets[first] : names.offsets[end]] for names in (users, items))
-        header = _HEADER.pack(VERSION, end - first, arrived)
+        header = _HEADER.pack(VERSION if codes[first:end].max() > OP_BITS else 1, end - first, arrived)
         yield sealed(b"".join([header, *(part.data for part in (*numbers, *lengths, *text))]))
         first = end
 
@@ -52,10 +54,11 @@ def unpack(record: bytes) -> Packed:
     for kind in _COLUMNS:
         columns.append(np.frombuffer(record, kind, count, at).copy())
         at += columns[-1].nbytes
-    times, ratings, ops, user_lengths, item_lengths = columns
+    times, ratings, codes, user_lengths, item_lengths = columns
     user_offsets, item_offsets = offsets_of(user_lengths), offsets_of(item_lengths)
     text = np.frombuffer(record, np.uint8, len(record) - 4 - at, at).copy()
-    valid = (times >= 0) & np.isfinite(ratings) & (ops <= ERASE) & ((item_lengths == 0) == (ops == ERASE))
+    valid = (times >= 0) & np.isfinite(ratings) & _IS_CODE.take(codes)
+    valid &= (item_lengths == 0) == (codes & OP_BITS == ERASE)
     valid &= (user_lengths > 0) & (np.maximum(user_lengths, item_lengths) <= MAX_ID_BYTES)
     if user_offsets[-1] + item_offsets[-1] != len(text) or not valid.all():
         raise damaged
@@ -68,4 +71,4 @@ def unpack(record: bytes) -> Packed:
             users.to_text(), items.to_text()
         except UnicodeDecodeError:
             raise damaged from None
-    return Packed(Events(users, items, ops, ratings, times), arrived)
+    return Packed(Events.coded(users, items, codes, ratings, times), arrived)

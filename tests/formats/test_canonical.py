@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sketchcf.events import OPS, check
+from sketchcf.events import CODES, IN_ORDER, check
 from sketchcf.times import SECOND
 from stream.formats.canonical import encode_events
 from tests.formats.support import NOW, decode, rows
@@ -23,12 +23,22 @@ def test_records_are_plain():
 
 ids = st.text(min_size=1)
 ratings = st.floats(width=32, allow_nan=False, allow_infinity=False)
-times = st.integers(0, NOW * SECOND) | st.integers(0, NOW).map(lambda seconds: seconds * SECOND)
+times = st.none() | st.integers(0, NOW * SECOND) | st.integers(0, NOW).map(lambda seconds: seconds * SECOND)
 
 
-@given(st.lists(st.tuples(ids, ids, ratings, times, st.sampled_from(list(OPS))), min_size=1))
+@given(st.lists(st.tuples(ids, ids, ratings, times, st.sampled_from(list(CODES))), min_size=1))
 def test_records_decode_to_the_same_events(records):
     events = events_of(*records)
     decoded = decode(encode_events(events)).events
     assert rows(decoded) == rows(events)
-    assert decoded.times.tolist() == [record[3] for record in records]
+    assert decoded.codes.tolist() == events.codes.tolist()
+    for record, time, code in zip(records, decoded.times.tolist(), decoded.codes, strict=True):
+        assert code & IN_ORDER or time == record[3]
+
+
+def test_undated_and_future_rows_are_sent_without_a_date():
+    events = events_of((1, 2, 5, None, "raise"), (1, 2, 0, (NOW + 600) * SECOND, "erase"))
+    assert encode_events(events) == [
+        b'{"user":"1","item":"2","rating":5.0,"op":"raise"}',
+        b'{"user":"1","op":"erase"}',
+    ]

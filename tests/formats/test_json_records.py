@@ -4,6 +4,7 @@ from sketchcf.reasons import Reason
 from stream.formats import FormatSettings
 from stream.formats.settings import MAX_RECORD_BYTES
 from tests.formats.support import NOW, causes, decode, rows
+from tests.support.oracle import standing
 
 GOOD = {"user": "u1", "item": "i9", "rating": 4.5}
 GOOD_ROW = ("u1", "i9", 4.5, NOW)
@@ -119,6 +120,48 @@ def test_ratings_by_event_type():
     assert causes(batch) == {5: "type is not in --event-rating: 'share'", 6: "type is missing"}
     assert batch.ignored == 1
     assert decode(records, event_field="type", event_rating=("*=ignore",)).ignored == 6
+
+
+@pytest.mark.parametrize(
+    ("kinds", "rating"),
+    [
+        ("view buy view", 5),
+        ("buy return view", 1),
+        ("buy hide", 0),
+        ("buy dislike", -1),
+        ("buy dislike view", 1),
+        ("buy meh view", 2),
+        ("buy review", 4.5),
+    ],
+)
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_mapped_positive_rating_only_raises(kinds, rating, dated):
+    table = ("view=1", "buy=5", "hide=0", "dislike=-1", "meh=set:2", "review=rate", "return=unrate")
+    records = [
+        GOOD | {"event": kind, "timestamp": at if dated else None} for at, kind in enumerate(kinds.split())
+    ]
+    assert standing(decode(records, event_rating=table).events) == {("u1", "i9"): rating}
+
+
+def test_a_rating_range_rejects_what_is_outside_it():
+    records = [GOOD | {"rating": it} for it in (0.1, 4.9, 0, 1700000000, "5")] + [GOOD | {"op": "unrate"}]
+    batch = decode(records, rating_range="0.1..4.9")
+    assert (batch.events.size, list(causes(batch))) == (3, [2, 3, 4])
+    assert causes(batch)[3] == "rating is not a number within --rating-range 0.1..4.9: 1700000000"
+
+
+@pytest.mark.parametrize("bounds", ["5", "5..1", "1..nan", "1..2..3", "2..5"])
+def test_a_range_that_is_unreadable_or_excludes_a_mapped_rating_is_refused(bounds):
+    with pytest.raises(ValueError, match="--rating-range"):
+        FormatSettings(rating_range=bounds, event_rating=("view=1",))
+
+
+def test_guests_can_be_skipped_but_an_erase_without_a_user_cannot():
+    records = [GOOD | {"user": None}, GOOD | {"user": ""}, {"item": 1}, {"op": "erase"}, {"user": 1.5}, GOOD]
+    batch = decode(records, skip_anonymous=True)
+    assert (rows(batch.events), batch.ignored, list(causes(batch))) == ([GOOD_ROW], 3, [3, 4])
+    assert len(decode(records).rejections) == 5
+    assert decode([GOOD], [None], user_from_key=True, skip_anonymous=True).ignored == 1
 
 
 def test_an_empty_batch():

@@ -59,7 +59,7 @@ def write(folder: Path, scratch: Path) -> None:
         worker.stop()
         pipeline.send(UNAPPLIED)
         worker = pipeline.start(*options, launcher=[sys.executable, "-c", _WITHOUT_SKETCH_STEP])
-        wait_until(lambda: worker.metrics()["events_total:accepted"] == len(UNAPPLIED), "intake")
+        wait_until(lambda: worker.metrics()["events_forwarded_total"] == len(UNAPPLIED), "intake")
         worker.stop()
         records = {
             topic: [

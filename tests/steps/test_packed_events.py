@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sketchcf import SketchSettings
-from sketchcf.events import Events, check
+from sketchcf.events import CODES, Events, check
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.records import FormatError, NewerFormatError, sealed
 from sketchcf.sketch.sketcher import Sketcher
@@ -17,9 +17,7 @@ from stream.steps.partitioning import partitions_of
 
 IDS = st.text(min_size=1, max_size=12)
 ROWS = st.lists(
-    st.tuples(
-        IDS, IDS, st.integers(-5, 5), st.integers(0, 10**9), st.sampled_from(["rate", "unrate", "erase"])
-    ),
+    st.tuples(IDS, IDS, st.integers(-5, 5), st.none() | st.integers(0, 10**9), st.sampled_from(list(CODES))),
     min_size=1,
     max_size=20,
 )
@@ -30,7 +28,7 @@ def checked(rows):
 
 
 def plain(events):
-    numbers = (column.tolist() for column in events[2:])
+    numbers = (column.tolist() for column in (events.codes, events.ratings, events.times))
     return list(zip(events.users.to_text(), events.items.to_text(), *numbers, strict=True))
 
 
@@ -81,5 +79,5 @@ def test_noise_is_refused(noise):
 
 
 def test_a_newer_version_is_refused_by_name():
-    with pytest.raises(NewerFormatError, match="format version 2"):
-        unpack(sealed(b"\x02" + bytes(12)))
+    with pytest.raises(NewerFormatError, match="format version 3"):
+        unpack(sealed(b"\x03" + bytes(12)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sketchcf import Model, SketchSettings
-from sketchcf.events import OPS, Events
+from sketchcf.events import CODES, IN_ORDER, UNDATED, Events
 from sketchcf.names import Names
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.sketcher import Sketcher
@@ -26,6 +26,7 @@ class Event(NamedTuple):
     item: str
     rating: float
     time: int
+    undated: bool = False  # then `time` is that of its arrival
 
 
 class Entry(NamedTuple):
@@ -35,10 +36,10 @@ class Entry(NamedTuple):
 
 def as_events(events: Sequence[Event]) -> Events:
     """The library's columns, with each time taken as nanoseconds."""
-    return Events(
+    return Events.coded(
         Names.of_bytes([event.user.encode() for event in events]),
         Names.of_bytes([event.item.encode() for event in events]),
-        np.array([OPS[event.op] for event in events], np.uint8),
+        np.array([CODES[event.op] | event.undated * (UNDATED | IN_ORDER) for event in events], np.uint8),
         np.array([event.rating for event in events], np.float32),
         np.array([event.time for event in events], np.int64),
     )
@@ -46,7 +47,7 @@ def as_events(events: Sequence[Event]) -> Events:
 
 def feed(model: Model, events: Iterable[Event]) -> Model:
     """Send events one at a time, with each time taken as seconds."""
-    for op, user, item, rating, time in events:
+    for op, user, item, rating, time, _ in events:
         if op == "rate":
             model.update([user], [item], [rating], [time])
         elif op == "unrate":
@@ -63,9 +64,10 @@ class Store:
         self.sketcher = Sketcher(settings)
         self.records: dict[bytes, bytes] = {}
 
-    def apply(self, events: Sequence[Event], horizon: int = NEVER) -> int:
+    def apply(self, events: Sequence[Event] | Events, horizon: int = NEVER) -> int:
         """Returns how many records changed."""
-        return self._keep(self.sketcher.apply(Batch(as_events(events)), self._fetch, horizon))
+        batch = Batch(events if isinstance(events, Events) else as_events(events))
+        return self._keep(self.sketcher.apply(batch, self._fetch, horizon))
 
     def expire(self, horizon: int) -> int:
         return self._keep(self.sketcher.expire(list(self.records), self._fetch, horizon))
@@ -78,7 +80,8 @@ class Store:
         entries = sketch.entries[: sketch.offsets[-1]]
         items = self.sketcher.items.names.take(entries["item"]).to_text()
         ratings = [None if math.isnan(rating) else rating for rating in entries["rating"].tolist()]
-        return dict(zip(items, map(Entry, entries["time"].tolist(), ratings), strict=True))
+        times = [max(stamp, ~stamp) for stamp in entries["stamp"].tolist()]
+        return dict(zip(items, map(Entry, times, ratings), strict=True))
 
     def _fetch(self, keys):
         return [self.records.get(key) for key in keys]
@@ -115,14 +118,30 @@ def position_value(settings: SketchSettings, position: int, item: str) -> int:
     return (bits ^ bits >> 31) >> 33
 
 
+def replayed(events: Iterable[Event]) -> list[Event]:
+    """The rates and unrates that stand if events simply apply one after another, whatever their times."""
+    users: dict[str, dict[str, Event]] = {}
+    for event in events:
+        standing = users.setdefault(event.user, {})
+        before = standing.get(event.item)
+        if event.op == "erase":
+            standing.clear()
+        elif event.op == "raise":
+            least = before.rating if before and before.op == "rate" else -math.inf
+            standing[event.item] = event._replace(op="rate", rating=max(event.rating, least))
+        else:
+            standing[event.item] = event
+    return [event for standing in users.values() for event in standing.values()]
+
+
 class Oracle:
-    """Every user's whole history. Sketches and estimates are worked out from it on demand."""
+    """Every user's whole history, of dated events that do not raise. Sketches and estimates are worked out from it on demand."""
 
     def __init__(self, settings: SketchSettings, events: Iterable[Event], horizon: int = NEVER) -> None:
         self.settings = settings
         self.marks: dict[str, int] = {}
         histories: dict[str, dict[str, Entry]] = {}
-        for op, user, item, rating, time in events:
+        for op, user, item, rating, time, _ in events:
             history = histories.setdefault(user, {})
             if time <= self.marks.get(user, NEVER):
                 continue
@@ -189,3 +208,13 @@ class Oracle:
         if self.settings.scheme == "k-hash":
             return self.holders(items)
         return sorted(items, key=functools.partial(item_hash, self.settings))[: self.settings.k + spare]
+
+
+def standing(*batches: Events) -> dict[tuple[str, str], float]:
+    """The rating of each user and item, as the sketches hold them after these batches."""
+    store = Store(SketchSettings())
+    for events in batches:
+        store.apply(events)
+    users = {user for events in batches for user in events.users.to_text()}
+    entries = {(user, item): entry for user in users for item, entry in store.entries(user).items()}
+    return {pair: entry.rating for pair, entry in entries.items() if entry.rating is not None}
