@@ -6,7 +6,7 @@ import numpy as np
 
 from sketchcf.arrays import grown, offsets_of
 from sketchcf.compiled import Array, kernel
-from sketchcf.events import ERASE, OP_BITS, RATE, Events
+from sketchcf.events import ERASE, OP_BITS, RAISES, RATE, Events
 from sketchcf.names import Names
 from sketchcf.sketch.hashing import NO_ITEM
 from sketchcf.vocabulary import Vocabulary
@@ -38,7 +38,7 @@ class Batch:
     def __init__(self, events: Events | None = None) -> None:
         self.users, self.items = Vocabulary(), Vocabulary()
         self.size = 0
-        self.has_erase = False
+        self.has_erase = self._has_raise = False
         self._steps = np.zeros(0, STEP)
         if events is not None:
             self.add(events)
@@ -48,6 +48,7 @@ class Batch:
             # Generously, since copies take time and spare room takes no memory.
             self._steps = grown(self._steps[: self.size], 4 * self.size + events.size)
         codes = events.codes
+        self._has_raise |= events.flags is not None and bool((events.flags & RAISES).any())
         for first in range(0, events.size, _NUMBERED_AT_ONCE):
             rows, bounds = (
                 slice(first, first + _NUMBERED_AT_ONCE),
@@ -59,12 +60,13 @@ class Batch:
             self.has_erase |= _fill(users, items, *numbers, self._steps[self.size :])
             self.size += len(users)
 
-    def by_user(self, items: Array, hashes: Array) -> UserEvents:
+    def by_user(self, items: Array, hashes: Array, windowed: bool) -> UserEvents:
         """The events, under the numbers given for `self.items`. Those of one user and item stay in order."""
         steps = self._steps[: self.size]
         # Events that come by ascending hash join a sketch at its end, and move no entries.
-        # Only around an erase does the order among different items matter.
-        if self.size >= _WORTH_ORDERING * self.users.size and not self.has_erase:
+        # The order among different items matters only around an erase, and for a raise in a window.
+        keeps_order = self.has_erase or (windowed and self._has_raise)
+        if self.size >= _WORTH_ORDERING * self.users.size and not keeps_order:
             buckets = (hashes[items] >> np.uint64(64 - _HASH_BITS)).astype(np.uint16)
             counts = np.zeros(1 << _HASH_BITS, np.int64)
             _count_by_hash(steps, buckets, counts)

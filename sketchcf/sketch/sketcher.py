@@ -1,5 +1,6 @@
 """From events and stored records to new records. `Model` and the worker both sketch through this."""
 
+import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 from sketchcf.compiled import Array
 from sketchcf.names import Names
 from sketchcf.profiles import Profiles
-from sketchcf.settings import SketchSettings
+from sketchcf.settings import HashFamily, SketchSettings
 from sketchcf.sketch import records
 from sketchcf.sketch.grouping import Batch, UserEvents
 from sketchcf.sketch.hashing import Items, keyed_digests
@@ -43,6 +44,9 @@ class Sketcher:
     def __init__(self, settings: SketchSettings) -> None:
         self.rules = Rules.of(settings)
         self.items = Items(settings)
+        # These give the same item hashes, and are quick to set up.
+        family: HashFamily = "hmac" if settings.hash_family == "hmac" else "digest"
+        self._plain = dataclasses.replace(settings, scheme="bottom-k", hash_family=family, linear=None)
         # Held to change, or from another thread to read, the items and all that is numbered by them.
         self.lock = threading.RLock()
         # Records are keyed by a digest, so that an erased user's marker does not name them.
@@ -56,7 +60,7 @@ class Sketcher:
     def slices(self, batch: Batch) -> Iterator[tuple[Names, UserEvents]]:
         """The batch's users, some at a time, with their events."""
         users, items = batch.users, self._number(batch.items.names)
-        offsets, steps = batch.by_user(items, self.items.hashes)
+        offsets, steps = batch.by_user(items, self.items.hashes, self.rules.windowed)
         for first in range(0, users.size, SLICE):
             names = users.names.take(np.arange(first, min(first + SLICE, users.size)))
             yield names, UserEvents(offsets[first : first + names.size + 1], steps)
@@ -85,7 +89,12 @@ class Sketcher:
         return records.decode(stored, self.items, self._number, self.rules)
 
     def stored(self, users: Names, fetch: Fetch) -> Sketches:
-        return self.decode(fetch(self.keys_of(users.to_bytes())))
+        """For queries, which must not add to the items. An item that is not in use is NO_ITEM."""
+        own = Items(self._plain)
+        sketches = records.decode(fetch(self.keys_of(users.to_bytes())), own, own.add, self.rules)
+        numbers = sketches.entries["item"][: sketches.offsets[-1]]
+        numbers[:] = self.items.find(own.names)[numbers]
+        return sketches
 
     def _number(self, names: Names) -> Array:
         with self.lock:

@@ -46,13 +46,10 @@ def _not_before(time: int, applied: int) -> int:
     return time if time >= applied else applied + (time - applied) % TAGS
 
 
-@kernel
-def _combine(entry: Any, time: int, rating: float, raises: bool) -> None:
-    """Apply an event to its item's entry, where the event raises or the entry has had only raises."""
+@inlined
+def _raise(entry: Any, time: int, rating: float) -> None:
     was, only_raised = time_of(entry.stamp), entry.stamp < 0
-    if not raises:
-        entry.stamp, entry.rating = max(time, was), rating if time >= was else entry.rating
-    elif only_raised or time >= was:  # or else it may be from before an unrate
+    if only_raised or time >= was:  # or else it may be from before an unrate
         entry.stamp = ~max(time, was) if only_raised else time
         entry.rating = entry.rating if entry.rating > rating else rating
 
@@ -147,14 +144,14 @@ def _update(
                     was = time_of(entries[place].stamp)
                     if time < was and flags & IN_ORDER and _follows(time, was):
                         time = _not_before(time, was)
-                    if flags & RAISES or entries[place].stamp < 0:
+                    if flags & RAISES:
                         # The older one counts only if a window would have kept it, whatever the batches.
                         older = min(time, was)
                         if not rules.windowed or (
                             older > max(horizon, max(time, was) - rules.span)
                             and retention.is_needed(entries[:size], place, older, family, rules, scratch)
                         ):
-                            _combine(entries[place], time, event.rating, flags & RAISES != 0)
+                            _raise(entries[place], time, event.rating)
                             continue
                     if time < was:
                         continue

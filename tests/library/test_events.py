@@ -133,6 +133,7 @@ def test_the_kernel_takes_no_text_that_the_slow_path_refuses(at, noise, length):
     assert quick.bad[0] or quick.values[0] == slow.values[0]
 
 
-def test_the_reading_clock_never_repeats():
-    clock = ReadingClock(last=2**62)
-    assert [*clock.advance(2), *clock.advance(0), *clock.advance(1)] == [2**62 + 1, 2**62 + 2, 2**62 + 3]
+def test_the_reading_clock_never_goes_back_and_has_no_tag(monkeypatch):
+    clock, readings = ReadingClock(), iter([5_123, 2_000, 7_999])
+    monkeypatch.setattr("time.time_ns", lambda: next(readings))
+    assert [*clock.advance(2), *clock.advance(1), *clock.advance(1)] == [5_000, 5_000, 5_000, 7_000]

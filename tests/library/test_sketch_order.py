@@ -132,7 +132,7 @@ def test_a_fast_clock_blocks_no_erase_rating_or_unrate():
     model.update(["ann", "ann"], ["a", "d"], [1, 2], [time.time()] * 2)
     model.unrate(["ann"], ["b"], [time.time()])
     model.update(["ann"], ["c"], [3], [1_000_000_000])  # a backfill
-    assert ratings(model, "ann") == {"a": 1, "c": 5, "d": 2}
+    assert ratings(model, "ann") == {"a": 1, "b": None, "c": 5, "d": 2}
 
 
 def test_fast_clocks_do_not_keep_a_windows_time_running(monkeypatch):

@@ -108,7 +108,7 @@ def test_a_record_made_with_another_hash_key_is_refused():
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
     record = next(iter(varied_records(SHAPES[0]).values()))
     with pytest.raises(NewerFormatError, match="upgrade"):
-        Store(SHAPES[0]).sketcher.decode([sealed(b"\x02" + record[1:-4])])
+        Store(SHAPES[0]).sketcher.decode([sealed(b"\x03" + record[1:-4])])
     later = msgspec.msgpack.encode({"sketchcf_model": archive.VERSION + 1, "checksum": bytes(4)})
     (tmp_path / "model").write_bytes(sealed(later[:-4]))
     with pytest.raises(NewerFormatError, match="upgrade"):
