@@ -5,10 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import httpx
+import numpy as np
+import pytest
 
 from sketchcf import Model
 from sketchcf.names import Names
+from sketchcf.population import Population
+from sketchcf.profiles import renumber_items
+from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.sketch.sketcher import fetch_nothing
 from stream.api.application import build_application
 from stream.api.backend import Backend
 from stream.state.opening import open_for_queries
@@ -45,3 +51,21 @@ def test_the_stream_goes_on_while_users_are_listed(monkeypatch):
         monkeypatch.setattr(Names, "to_text", to_text_after_an_erase)
         assert model.users() == list(map(str, range(10_000)))
     assert len(model) == 5000
+
+
+@pytest.mark.parametrize("settings", [{}, {"scheme": "k-hash"}, {"hash_family": "hmac"}], ids=str)
+def test_recommending_adds_no_items(settings):
+    model = Model(**settings)
+    model.update([*"aabbb"], ["x", "gone", "x", "y", "z"], [1, 2, 1, 2, 3])
+    model.unrate(["a"], ["gone"])
+    expected, stored = model.recommend("a"), model._shelf.records()
+    population = Population(SketchSettings(**settings), SearchSettings())
+    sketcher = population.sketcher
+    population.load(sketcher.read(stored, fetch_nothing))
+    # As a tidying does: only a mark holds this item.
+    kept = np.arange(population.items.size) != population.items.find(Names.of_bytes([b"gone"]))
+    renumber_items(population.profiles, np.cumsum(kept) - 1)
+    population.items.keep(np.flatnonzero(kept))
+    queries = Queries(population, lambda user: sketcher.stored(user, lambda keys: [*map(stored.get, keys)]))
+    assert queries.recommend("a") == expected != []
+    assert population.items.size == kept.sum()
