@@ -32,12 +32,12 @@ class Events(NamedTuple):
     ops: Array  # uint8
     ratings: Array  # float32
     times: Array  # int64 nanoseconds
-    flags: Array | None = None  # uint8; None stands for zeros
+    flags: Array = np.zeros(0, np.uint8)  # may be empty if no event has any
 
     @property
     def codes(self) -> Array:
         """Each event's op and flags in one byte."""
-        return self.ops if self.flags is None else self.ops | self.flags
+        return self.ops | self.flags if len(self.flags) else self.ops
 
     @classmethod
     def coded(cls, users: Names, items: Names, codes: Array, ratings: Array, times: Array) -> Self:

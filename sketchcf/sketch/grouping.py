@@ -48,7 +48,7 @@ class Batch:
             # Generously, since copies take time and spare room takes no memory.
             self._steps = grown(self._steps[: self.size], 4 * self.size + events.size)
         codes = events.codes
-        self._has_raise |= events.flags is not None and bool((events.flags & RAISES).any())
+        self._has_raise |= bool((events.flags & RAISES).any())
         for first in range(0, events.size, _NUMBERED_AT_ONCE):
             rows, bounds = (
                 slice(first, first + _NUMBERED_AT_ONCE),

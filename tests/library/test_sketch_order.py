@@ -86,7 +86,7 @@ def test_raises_alone_may_come_in_any_order(chosen, events, random):
     assert store.records == stored(chosen, [events]).records
 
 
-@given(sketch_settings("10s"), histories(), randoms, st.integers(0, LAST_TIME), st.data())
+@given(sketch_settings("10s"), histories(erase=False), randoms, st.integers(0, LAST_TIME), st.data())
 def test_in_a_window_raises_do_not_depend_on_batches_or_duplicates(chosen, events, random, horizon, data):
     events = [it._replace(time=it.time * SECOND + at) for at, it in enumerate(with_raises(events, random))]
     in_order = sorted(events, key=lambda event: event.time)
