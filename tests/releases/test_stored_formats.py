@@ -15,8 +15,10 @@ from sketchcf.sketch.records import sealed
 from stream.errors import StreamError
 from stream.state.manifest import read_manifest
 from stream.state.opening import open_for_queries, open_for_worker
+from stream.steps.packing import unpack
 from tests.releases.write_fixtures import EVENTS, START, K
 from tests.support.checks import assert_same_lists, lists_of, rate
+from tests.support.oracle import Event, Store
 from tests.support.pipeline import Pipeline, run_cli
 
 RELEASES = ["format-1"]
@@ -88,6 +90,18 @@ def test_topics(stored, brokers):
         pipeline.settle()
         assert_same_lists(pipeline.lists(), expected(stored, "with_unapplied"))
         assert [(it["format"], it["value"]) for it in pipeline.rejected()] == [(1, "junk")]
+
+
+def test_a_sketch_record_and_packed_events_of_version_2():
+    folder = Path(__file__).parent / "format-2"
+    record, packed = ((folder / name).read_bytes() for name in ("sketch.bin", "events.bin"))
+    assert record[0] == packed[0] == 2
+    store, applied = Store(SketchSettings(K)), Store(SketchSettings(K))
+    store.records = {store.sketcher.keys_of([b"ann"])[0]: record}
+    applied.apply(unpack(packed).events)
+    for each in store, applied:
+        each.apply([Event("raise", "ann", item, 4, 1500) for item in "abc"])
+        assert each.entries("ann") == {"a": (2000, 4), "b": (3007, 2), "c": (2000, None)}
 
 
 def test_newer_directories_and_records_are_refused_by_name_and_left_alone(stored):

@@ -1,6 +1,6 @@
 """Write what this release stores, for later releases to open.
 
-    python -m tests.releases.write_fixtures format-2
+    python -m tests.releases.write_fixtures format-3
 
 Run it once for each new format version. Never change or remove an older folder.
 """
