@@ -27,7 +27,7 @@ _MILLISECOND = 10**6  # Kafka's times are no finer
 def updated(
     old: Sketches, users: Names, events: UserEvents, items: Items, rules: Rules, horizon: int
 ) -> tuple[Sketches, int]:
-    """The sketches after the events, without entries up to the horizon, and how many events marks dropped."""
+    """The sketches after the events, less entries up to the horizon, and the count that marks dropped."""
     most = int(old.offsets[-1] + events.offsets[-1] - events.offsets[0])
     new = Sketches.with_room(users, most, most + int(old.seen_offsets[-1]))
     return new, _update(old, events, items.hashes, items.family, rules, horizon, Scratch.of(rules), new)
