@@ -135,7 +135,7 @@ def replayed(events: Iterable[Event]) -> list[Event]:
 
 
 class Oracle:
-    """Every user's whole history, of dated events that do not raise. Sketches and estimates are worked out from it on demand."""
+    """Every user's whole history of dated events without raises. All else is worked out on demand."""
 
     def __init__(self, settings: SketchSettings, events: Iterable[Event], horizon: int = NEVER) -> None:
         self.settings = settings
