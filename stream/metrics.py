@@ -19,7 +19,7 @@ from prometheus_client import (
 from sketchcf.reasons import Reason
 
 STEPS = "intake", "sketch", "follow", "match"
-TOPICS = "events", "sketches", "rejected", "output"
+TOPICS = "events", "sketches", "rejected", "output", "progress"
 _FRESHNESS_BUCKETS = 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 30, 60, 300, 1800
 _API_BUCKETS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30
 
@@ -66,6 +66,9 @@ class Metrics:
         self.kafka_up = self._gauge("kafka_up", "1 when Kafka answers, and every partition can be used.")
         self.short_of_replicas = self._gauge(
             "topics_short_of_replicas", "Topics with too few replicas, or too low a min.insync.replicas."
+        )
+        self.deletion_failing = self._gauge(
+            "event_deletion_failing", "1 while applied events are not deleted."
         )
         self.decoder_up = self._gauge("decoder_up", "0 while intake waits for the Schema Registry.")
         self.decoder_up.set(1)

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import zlib
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
@@ -14,9 +15,10 @@ from stream.kafka.follower import Follower
 from stream.kafka.ownership import Ownership
 from stream.kafka.replication import Replication
 from stream.kafka.topics import TOMBSTONE_SECONDS
-from stream.kafka.transactions import Aborted
+from stream.kafka.transactions import Aborted, Transactions
 from stream.metrics import Metrics
-from stream.state.store import Store, StoreError
+from stream.state.state import State
+from stream.state.store import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -25,24 +27,27 @@ _ASKING_SECONDS = 1.0
 # Under a window, users are removed by tombstones, which a store must read before Kafka drops them.
 STALE_SECONDS = 0.8 * TOMBSTONE_SECONDS
 _SYNC_SECONDS = 600
+_NOBODY = b"sketchcf-no-such-user-5d1c0e7a"
 
 
 class Chores:
     def __init__(
         self,
         deployment: Deployment,
-        store: Store,
+        state: State,
+        transactions: Transactions,
         ownership: Ownership,
         follower: Follower,
-        windowed: bool,
         metrics: Metrics,
     ) -> None:
-        self._deployment, self._store, self._metrics = deployment, store, metrics
-        self._ownership, self._follower, self._windowed = ownership, follower, windowed
+        self._deployment, self._store, self._metrics = deployment, state.store, metrics
+        self._state, self._transactions = state, transactions
+        self._ownership, self._follower, self._windowed = ownership, follower, bool(state.population.window)
         self._next_check = time.monotonic() + min(_CHECK_SECONDS, deployment.names.roll_seconds)
         self._replication = Replication(deployment, metrics)
         self._trimmed: dict[int, int] = {}
         self._trimming: list[Future[Any]] = []
+        self._trim_failed = False
         self._period = self._current_period()
         self._purge: threading.Thread | None = None
 
@@ -72,7 +77,9 @@ class Chores:
 
     def _current_period(self) -> int:
         # By the calendar, so that restarts do not put it off. A little longer than a segment lasts.
-        return int(time.time() / (1.1 * self._deployment.names.roll_seconds))
+        # Each worker has its own phase, or all would rewrite their stores at once.
+        phase = zlib.crc32(self._state.manifest.worker_id.encode()) / 2**32
+        return int(time.time() / (1.1 * self._deployment.names.roll_seconds) + phase)
 
     def _trim_events(self) -> None:
         """Delete the events that have been applied."""
@@ -82,8 +89,12 @@ class Chores:
         try:
             for future in self._trimming:
                 cluster.answer(future, f"delete applied records from {topic}")
-        except Unreachable:
-            self._trimmed = {}
+            self._trim_failed = False
+        except Unreachable as error:
+            if not self._trim_failed:
+                log.warning("applied events are not being deleted; retrying", extra={"cause": str(error)})
+            self._trimmed, self._trim_failed = {}, True
+        self._metrics.deletion_failing.set(self._trim_failed)
         active = self._ownership.active
         moved = {(topic, number): at for number, at in active.items() if at > self._trimmed.get(number, 0)}
         self._trimming = list(cluster.admin.delete_records(topic_partitions(moved)).values()) if moved else []
@@ -99,19 +110,22 @@ class Chores:
             self._store.set_synced_at(int(time.time()))
 
     def _close_segments(self) -> None:
-        """Kafka cleans only closed segments, and only a new record closes one. So write an empty one."""
+        """Kafka cleans only closed segments, and only a new record closes one. An aborted one does too.
+
+        Consumers that read even those see a tombstone for a user who does not exist.
+        """
         names, active = self._deployment.names, self._ownership.active
         if active:
             topics = names.events, names.sketches, names.output
-            self._ownership.commit(
-                {(it, number): [(b"", None)] for it in topics for number in active}, dict(active)
-            )
+            self._transactions.write_and_abort({(it, n): [(_NOBODY, None)] for it in topics for n in active})
 
     def _purge_store(self) -> None:
         def purge() -> None:
             with suppress(StoreError):  # the next write reports it
                 self._store.purge()
 
-        if not (self._purge and self._purge.is_alive()):
+        if (self._state.may_hold_erased or self._windowed) and not (self._purge and self._purge.is_alive()):
+            self._state.may_hold_erased = False
+            log.info("rewriting the store, to drop what was erased")
             self._purge = threading.Thread(target=purge, name="purge")
             self._purge.start()

@@ -17,7 +17,15 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+    OffsetSpec,
+    ResourceType,
+)
 
 from stream.errors import StreamError
 from stream.kafka.settings import ClusterSettings
@@ -158,6 +166,12 @@ class Cluster:
             }
             for resource, future in self.admin.describe_configs(resources, request_timeout=timeout).items()
         }
+
+    def set_config(self, name: str, key: str, value: object) -> None:
+        entry = ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
+        change = ConfigResource(ResourceType.TOPIC, name, incremental_configs=[entry])
+        asked = self.admin.incremental_alter_configs([change], request_timeout=PATIENCE)
+        self.answer(asked[change], f"set {key} of {name}")
 
     def starts(self, partitions: Iterable[Partition], timeout: float = PATIENCE) -> Offsets:
         return self._offsets(partitions, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED, timeout)

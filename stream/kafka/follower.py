@@ -9,7 +9,8 @@ from sketchcf.sketch.records import FormatError
 from sketchcf.sketch.sketcher import KEY_BYTES, SLICE, Change
 from stream.errors import StreamError
 from stream.kafka.cluster import Offsets
-from stream.kafka.deployment import START_ANEW, Deployment
+from stream.kafka.deployment import Deployment
+from stream.kafka.ledger import START_ANEW
 from stream.kafka.reader import Reader
 from stream.state.state import State
 from stream.steps.match import Matcher

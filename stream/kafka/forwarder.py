@@ -12,10 +12,9 @@ from confluent_kafka import Message
 from stream.batches import DecoderUnavailable
 from stream.errors import StreamError
 from stream.formats import FormatSettings, make_decoder
-from stream.kafka.cluster import Offsets, Partition, Unreachable
+from stream.kafka.cluster import Offsets, Unreachable
 from stream.kafka.decoding import count_outcomes, decode_into
 from stream.kafka.deployment import RESUME, Deployment
-from stream.kafka.ledger import Trust
 from stream.kafka.membership import Membership
 from stream.kafka.reader import CHUNK, OffsetGone, Reader, has_reached
 from stream.kafka.transactions import GATHERING_SECONDS, Aborted, Records, Transactions
@@ -96,7 +95,8 @@ class Forwarder:
         batch = self._batch
         batch.route()
         rejected = {(self._deployment.names.rejected, 0): [(None, record) for record in batch.rejected]}
-        self.forwarded = self._transactions.commit({**self._unsent(), **rejected}, self.member, moved)
+        records = {**self._unsent(), **rejected}
+        self.forwarded = self._deployment.progress.commit(self._transactions, records, self.member, moved)
         self._committed |= moved
         self._batch = IntakeBatch(self._deployment.partitions)
         self._account_for(batch)
@@ -116,8 +116,9 @@ class Forwarder:
             self.reader.stop(taken)
             self._committed = dict(self.reader.positions)
         if new := self.member.assigned - self._committed.keys():
+            firsts = {it: self._deployment.input_start(it) for it in new}
             try:
-                starts = self._progress(list(new))
+                starts = self._deployment.progress.claim(self._transactions, self.member, firsts)
             except Unreachable:
                 return
             self.reader.start(starts)
@@ -170,17 +171,20 @@ class Forwarder:
         return self._deployment.ledger.is_trusted(self._decoding)
 
     def _may_commit(self) -> bool:
-        if self._breaker is None:
+        batch = self._batch
+        if self._breaker is None or not batch.rejected or self._is_trusted():
             return True
-        batch, ledger = self._batch, self._deployment.ledger
-        for _ in range(2):
-            facts = self._is_trusted(), not self.has_backlog, batch.nbytes > _BATCH_BYTES, time.monotonic()
-            verdict = self._breaker.judge(batch, *facts)
-            if verdict is not Verdict.STOP:
-                return verdict is Verdict.COMMIT
-            ledger.refresh()  # another worker may have seen good records
+        verdict = self._breaker.judge(
+            batch, not self.has_backlog, batch.nbytes > _BATCH_BYTES, time.monotonic()
+        )
+        if verdict is not Verdict.STOP:
+            return verdict is Verdict.COMMIT
+        try:
+            self._deployment.ledger.refresh()  # another worker may have seen good records
+        except Unreachable:
+            return False
         if self._is_trusted():
-            ledger.append(Trust(self._decoding, False))  # or each restart would let more through
+            return True
         raise StreamError(
             f"nearly all records are rejected, the last because {batch.last_cause}. The last "
             f"{len(batch.rejected):,} were not committed: correct --format or the field options and start "
@@ -190,7 +194,7 @@ class Forwarder:
     def _account_for(self, batch: IntakeBatch) -> None:
         count_outcomes(batch, self._metrics)
         if self._breaker:
-            self._breaker.committed(batch, time.monotonic())
+            self._breaker.committed(batch)
         if fits(batch) and not self._is_trusted():
             self._deployment.ledger.trust(self._decoding)
 
@@ -198,10 +202,5 @@ class Forwarder:
         """Yields until all workers together have forwarded the input that exists now. Raises Unreachable."""
         inputs = self._deployment.partitions_of(*self._deployment.names.input)
         ends = self._deployment.cluster.ends(inputs, stable=True, timeout=_ASKING_SECONDS)
-        while not has_reached(self._progress(inputs), ends):
+        while not has_reached(self._deployment.progress.reached(self.member, inputs), ends):
             yield
-
-    def _progress(self, partitions: list[Partition]) -> Offsets:
-        """How far all workers together have forwarded these partitions."""
-        found = self.member.committed(partitions)
-        return {it: self._deployment.input_start(it) if at is None else at for it, at in found.items()}

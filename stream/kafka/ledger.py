@@ -16,11 +16,13 @@ from stream.errors import StreamError
 from stream.kafka.cluster import PATIENCE, Cluster, Unreachable, patiently, refuse_if_denied
 from stream.kafka.reader import Reader, offset_of
 
-VERSION = 1
+# A founding of version 2 says that progress is in its topic, and so keeps out workers that do not write it.
+VERSION = 2
+START_ANEW = "start anew under another --name, --output and --state, which reads the input from its beginning"
 
 
 class _Versioned(msgspec.Struct, kw_only=True):
-    format: int = VERSION
+    format: int = 1
 
 
 class Founding(_Versioned, tag="founding"):
@@ -42,7 +44,7 @@ class InputStart(_Versioned, tag="input"):
 
 
 class Trust(_Versioned, tag="trust"):
-    """Whether a way of decoding has been seen to fit the input. The last holds."""
+    """Whether a way of decoding has been seen to fit the input. Once it has, that holds."""
 
     decoding: str
     trusted: bool
@@ -55,8 +57,18 @@ class Ledger:
         self._writing: Future[None] | None = None
         self.founding: Founding | None = None
         self.inputs: dict[str, InputStart] = {}
-        self._trusted: dict[str, bool] = {}
+        self._input_offsets: dict[str, int] = {}  # where each of those is in this topic
+        self._trusted: set[str] = set()
         self.refresh()
+
+    @property
+    def began_with_group_offsets(self) -> bool:
+        return self.founding is not None and self.founding.format == 1
+
+    def origin(self, topic: str) -> str:
+        """Names this deployment and its present reading of a topic. Progress of another origin is void."""
+        assert self.founding
+        return f"{min(self.founding.topic_ids.items())[1]}/{self._input_offsets.get(topic, 0)}"
 
     def trust(self, decoding: str) -> None:
         """Append a Trust from another thread, so that the events that earned it need not wait."""
@@ -70,7 +82,7 @@ class Ledger:
 
     def is_trusted(self, decoding: str) -> bool:
         self._wait_for_writer()
-        return self._trusted.get(decoding, False)
+        return decoding in self._trusted
 
     def _wait_for_writer(self) -> None:
         writing, self._writing = self._writing, None
@@ -86,9 +98,7 @@ class Ledger:
         end = patiently(lambda: self._cluster.ends([partition], stable=False))[partition]
         if self._next >= end:
             return
-        reader = Reader(
-            self._cluster, self._group, "its records must never be deleted; start anew under another --name"
-        )
+        reader = Reader(self._cluster, self._group, f"its records must never be deleted; {START_ANEW}")
         try:
             reader.start({partition: self._next})
             deadline = time.monotonic() + PATIENCE
@@ -135,6 +145,6 @@ class Ledger:
         if isinstance(record, Founding):
             self.founding = self.founding or record
         elif isinstance(record, Trust):
-            self._trusted[record.decoding] = record.trusted
+            self._trusted.add(record.decoding)  # one that is not `trusted` only follows one that was
         elif record.replaces or record.topic not in self.inputs:
-            self.inputs[record.topic] = record
+            self.inputs[record.topic], self._input_offsets[record.topic] = record, offset_of(message)

@@ -59,7 +59,7 @@ class Membership:
                 held = set(partitions) <= self.assigned - self._taken
                 return proof if held else None
 
-    def committed(self, partitions: Iterable[Partition]) -> dict[Partition, int | None]:
+    def committed(self, partitions: Iterable[Partition]) -> dict[Partition, TopicPartition]:
         """Raises Unreachable while an earlier owner's transaction is open."""
         try:
             found = self._consumer.committed([TopicPartition(*it) for it in partitions], self._wait)
@@ -70,7 +70,7 @@ class Membership:
             refuse_if_denied(error.args[0], f"use the group {self._group}")
             self._wait = min(_LONGEST_WAIT, 1.2 * self._wait)
             raise Unreachable(f"the offsets of {self._group} are not settled") from None
-        return {(it.topic, it.partition): it.offset if it.offset >= 0 else None for it in found}
+        return {(it.topic, it.partition): it for it in found}
 
     def close(self) -> None:
         self._consumer.close()

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from sketchcf.sketch.records import FormatError
 from stream.errors import StreamError
 from stream.kafka.cluster import Offsets, Partition, Unreachable
-from stream.kafka.deployment import START_ANEW, Deployment
+from stream.kafka.deployment import Deployment
 from stream.kafka.follower import Follower
 from stream.kafka.inbox import Inbox
+from stream.kafka.ledger import START_ANEW
 from stream.kafka.membership import Membership
 from stream.kafka.reader import Reader, has_reached
 from stream.kafka.transactions import InDoubt, Records, Transactions
@@ -88,7 +89,7 @@ class Ownership:
         """Write for the partitions named in `offsets`, and move them there. Raises Aborted."""
         try:
             by_partition = {(self._names.events, number): offset for number, offset in offsets.items()}
-            ends = self._transactions.commit(records, self._member, by_partition)
+            ends = self._deployment.progress.commit(self._transactions, records, self._member, by_partition)
         except InDoubt:
             self._release(offsets)  # and so claim them again, which finds out
             raise
@@ -97,7 +98,7 @@ class Ownership:
 
     def progress(self, partitions: list[Partition]) -> Offsets:
         """How far all workers together have applied these partitions of the events topic."""
-        return {it: at or 0 for it, at in self._member.committed(partitions).items()}
+        return self._deployment.progress.reached(self._member, partitions)
 
     def claim_again(self) -> None:
         """Start over from what Kafka says is committed."""
@@ -109,13 +110,15 @@ class Ownership:
             [(it, n) for n in numbers] for it in (names.events, names.sketches, names.output)
         )
         starts = cluster.starts(events + output, _ASKING_SECONDS)
+        inherited = self._deployment.ledger.began_with_group_offsets  # which may have expired
+        firsts = {it: starts[it] if inherited else 0 for it in events}
         # This answers only when the last owner's transactions have ended, so the ends below cover them.
-        committed = self._member.committed(events)
+        committed = self._deployment.progress.claim(self._transactions, self._member, firsts)
         # A crashed worker's open transaction can hide committed records from the stable end.
         own_ends = cluster.ends(events + sketches + output, stable=False, timeout=_ASKING_SECONDS)
         everyone = cluster.ends(self._follower.reader.positions, stable=True, timeout=_ASKING_SECONDS)
         for event_log, changelog, lists in zip(events, sketches, output, strict=True):
-            start = starts[event_log] if (found := committed[event_log]) is None else found
+            start = committed[event_log]
             if not starts[event_log] <= start <= own_ends[event_log]:
                 raise StreamError(f"in partition {event_log[1]} of {names.events}, {_EVENTS_GONE}")
             targets = everyone | {changelog: own_ends[changelog]}, {lists: own_ends[lists]}

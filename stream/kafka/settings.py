@@ -103,7 +103,7 @@ class TopicSettings:
             *(("--input", n) for n in inputs),
         ):
             require_topic_name(option, name)
-        own = [self.output, self.events, self.sketches, self.rejected, self.ledger]
+        own = [self.output, self.events, self.sketches, self.rejected, self.ledger, self.progress]
         if not inputs or len({*self.input, *own}) < len(self.input) + len(own):
             raise ValueError("--input, --output and the topics named after --name must all differ")
         if self.partitions is not None:
@@ -127,6 +127,10 @@ class TopicSettings:
     @property
     def ledger(self) -> str:
         return f"{self.name}-settings"
+
+    @property
+    def progress(self) -> str:
+        return f"{self.name}-progress"
 
     @property
     def intake_group(self) -> str:

@@ -37,6 +37,7 @@ def plan_topics(
         (names.events, partitions, {**_FOREVER, **segments}),
         (names.sketches, partitions, {**compacted, **sketches}),
         (names.output, partitions, {**compacted, **_room(longest_list)}),
+        (names.progress, 1, {"cleanup.policy": "compact", "segment.bytes": _SEGMENT_BYTES}),
         (names.rejected, 1, {"retention.ms": 7 * 86_400_000, "segment.ms": 86_400_000}),
     ]
     return [TopicPlan(name, count, config | durability(replicas), replicas) for name, count, config in topics]
@@ -51,7 +52,7 @@ def largest_message(plans: list[TopicPlan]) -> int:
     return max(int(str(plan.config.get("max.message.bytes", _USUAL_MESSAGE_BYTES))) for plan in plans)
 
 
-def check_topics(cluster: Cluster, plans: list[TopicPlan], found: dict[str, Topic]) -> None:
+def check_topics(cluster: Cluster, plans: list[TopicPlan], found: dict[str, Topic], output: str) -> None:
     configs = patiently(lambda: cluster.configs(plan.name for plan in plans))
     for plan in plans:
         config, partitions = configs[plan.name], found[plan.name].partitions
@@ -70,9 +71,13 @@ def check_topics(cluster: Cluster, plans: list[TopicPlan], found: dict[str, Topi
                     f"the topic {plan.name} has {key}={config.get(key)}; set it to {plan.config[key]}"
                 )
         if int(config["max.message.bytes"]) < (needed := largest_message([plan])):
-            raise StreamError(
-                f"the topic {plan.name} takes too small records; set its max.message.bytes to {needed}"
-            )
+            problem = f"the topic {plan.name} takes too small records; set its max.message.bytes to {needed}"
+            if plan.name != output:
+                raise StreamError(problem)
+            try:  # --neighbors was raised
+                cluster.set_config(output, "max.message.bytes", needed)
+            except StreamError as error:  # only a list of the very longest IDs needs the room
+                log.warning(problem, extra={"cause": str(error)})
         for key in {"segment.ms", "max.compaction.lag.ms"} & plan.config.keys():
             if int(config.get(key) or 0) > int(str(plan.config[key])):
                 wanted = {"topic": plan.name, "setting": key, "wanted": plan.config[key]}

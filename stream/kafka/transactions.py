@@ -9,10 +9,10 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from stream.errors import StreamError
-from stream.kafka.cluster import Cluster, Offsets, Partition, refuse_if_denied, topic_partitions
+from stream.kafka.cluster import Cluster, Offsets, Partition, refuse_if_denied
 from stream.kafka.membership import Membership
 from stream.kafka.reader import offset_of, partition_of
 from stream.metrics import Metrics
@@ -95,26 +95,35 @@ class Transactions:
                 self._produce(partition, some, self._ends)
                 self._written[partition[0]] += sum(len(value) for _, value in some if value)
 
-    def commit(self, records: Records, member: Membership, offsets: Offsets) -> Offsets:
+    def commit(self, records: Records, member: Membership, offsets: list[TopicPartition]) -> Offsets:
         """Commit these records and those sent ahead. Returns the offset after the last one in each partition.
 
         `offsets` must name every partition that the records are written for, moved or not:
         sending them is the only thing that fences a worker that has lost its place in the group.
         """
-        proof = member.fence(offsets)
+        proof = member.fence([(it.topic, it.partition) for it in offsets])
         if proof is None or not offsets:
             self.abandon()
             raise Aborted
         self.send(records)
         self._is_open = False
         with self._failing_as(Aborted):
-            self._repeat(self._producer.send_offsets_to_transaction, topic_partitions(offsets), proof)
+            self._repeat(self._producer.send_offsets_to_transaction, offsets, proof)
         with self._failing_as(InDoubt):
             self._repeat(self._producer.commit_transaction)
         self.seconds = time.monotonic() - self._began
         for topic, size in self._written.items():
             self._metrics.count_written(topic, size)
         return self._ends
+
+    def write_and_abort(self, records: Records) -> None:
+        """Have Kafka store records that never count. Raises Aborted if it did not store them."""
+        self.send(records)
+        self._producer.flush(self._patience)
+        stored = self._ends.keys() == records.keys()
+        self.abandon()
+        if not stored:
+            raise Aborted
 
     def abandon(self) -> None:
         """Take back the records that were sent ahead and not committed, if any."""

@@ -69,7 +69,7 @@ class Worker:
         window = state.population.window
         steps = self._forwarder, self._ownership, self._applier
         self._horizon = window and HorizonKeeper(window, deployment, *steps)
-        self._chores = Chores(deployment, state.store, self._ownership, self._follower, bool(window), metrics)
+        self._chores = Chores(deployment, state, transactions, self._ownership, self._follower, metrics)
         closing.callback(self._chores.close)
         self._last_change = self._next_report = 0.0
         self._trim_at: float | None = None

@@ -11,9 +11,13 @@ from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.sketch.records import FormatError, NewerFormatError
 from sketchcf.sketch.sketcher import SLICE, Change, Fetch, fetch_nothing
+from sketchcf.times import NEVER
 from stream.errors import StreamError
 from stream.state.manifest import Manifest
 from stream.state.store import DamagedStore, Store, sketches_prefix
+
+# Where a record has the time of its user's last erase (docs/formats.md), and what stands there without one.
+_MARK, _NEVER_ERASED = slice(23, 31), NEVER.to_bytes(8, "little", signed=True)
 
 
 class State:
@@ -29,6 +33,7 @@ class State:
         self.population = Population(sketch, search)
         stored = functools.partial(self.population.sketcher.stored, fetch=self._fetch_anywhere)
         self.queries = Queries(self.population, stored)
+        self.may_hold_erased = True  # in overwritten records. Whoever purges the store resets this
 
     def load(self, progress: Callable[[float], None], only: Names | None = None) -> None:
         """Read every stored sketch into memory, or `only` those of some users."""
@@ -62,6 +67,9 @@ class State:
         with self.population.lock:
             if change.records:
                 self.store.write(sketches_prefix(partition), change.records)
+            self.may_hold_erased = self.may_hold_erased or any(
+                record is None or record[_MARK] != _NEVER_ERASED for record in change.records.values()
+            )
             return self.population.load(change, partition)
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ healthy:
   sketchcf_ready: 0x10 1x29
   sketchcf_kafka_up: 1x37 0x2
   sketchcf_decoder_up: 1x40
+  sketchcf_event_deletion_failing: 0x30 1x2 0x6
   sketchcf_topics_short_of_replicas: 0x40
   sketchcf_lag_records{topic="input"}: 9000000-100000x40 # a backfill that is being worked off
   sketchcf_oldest_waiting_list_age_seconds: 120x40
@@ -28,6 +29,8 @@ faults:
     sketchcf_kafka_up: 1x20 0x19
   SketchcfTooFewReplicas:
     sketchcf_topics_short_of_replicas: 5x40
+  SketchcfEventsNotDeleted:
+    sketchcf_event_deletion_failing: 1x40
   SketchcfRegistryUnreachable:
     sketchcf_decoder_up: 1x20 0x19
   SketchcfFallingBehind:

@@ -79,6 +79,7 @@ def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path
         for plan in json.loads(run_cli("topics", *pipeline.options()[2:], *options, "--json").stdout):
             pipeline.create_topic(plan["name"], plan["partitions"], **plan["config"])
         options += "--brokers", listener.address, "--api-port", 0
+        options += "--neighbors", 200  # for which these ACLs do not let it make room
         denied = pipeline.start(*options, env=environment(listener))
         assert denied.wait() == 1
         assert "docs/security.md lists the ACLs" in denied.log()
@@ -100,7 +101,9 @@ def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path
         told += (
             worker.log() + denied.log() + "".join(path.read_text() for path in worker.state.glob("*.json"))
         )
-        assert "AUTHORIZATION" not in worker.log()
+        assert ["takes too small" in it for it in worker.log().splitlines() if "AUTHORIZATION" in it] == [
+            True
+        ]
         assert not [secret for secret in (PASSWORD, HASH_KEY, TOKEN) if secret in told]
 
 

@@ -18,29 +18,27 @@ def batch(bad, good_before=0, good_after=0):
     return made
 
 
-def verdicts(batches, trusted, seconds_apart):
+def verdicts(batches, seconds_apart):
     breaker, given = Breaker(), []
     for number, each in enumerate(batches):
         now = number * seconds_apart
-        given.append(breaker.judge(each, trusted, drained=True, full=False, now=now))
+        given.append(breaker.judge(each, drained=True, full=False, now=now))
         if given[-1] is Verdict.COMMIT:
-            breaker.committed(each, now)
+            breaker.committed(each)
     return given
 
 
 def test_a_first_start_holds_and_then_stops():
-    assert verdicts([batch(1000, good_before=5)] * 3, False, 3) == [Verdict.HOLD, Verdict.HOLD, Verdict.STOP]
+    assert verdicts([batch(1000, good_before=5)] * 3, 3) == [Verdict.HOLD, Verdict.HOLD, Verdict.STOP]
 
 
 def test_good_records_after_a_burst_release_it():
-    assert verdicts([batch(5000), batch(5000, good_after=10)], False, 9) == [Verdict.HOLD, Verdict.COMMIT]
+    assert verdicts([batch(5000), batch(5000, good_after=10)], 9) == [Verdict.HOLD, Verdict.COMMIT]
 
 
 def test_a_trickle_adds_up():
-    assert verdicts([batch(1)] * 20, False, 1) == [Verdict.COMMIT] * 19 + [Verdict.HOLD]
+    assert verdicts([batch(1)] * 20, 1) == [Verdict.COMMIT] * 19 + [Verdict.HOLD]
 
 
-def test_a_trusted_topic_takes_a_burst_but_not_a_steady_flood():
-    assert set(verdicts([batch(10_000)] * 30, True, 0.1)) == {Verdict.COMMIT}
-    assert verdicts([batch(100)] * 62, True, 1).index(Verdict.STOP) == 60
-    assert set(verdicts([*[batch(100)] * 50, batch(0, 1)] * 3, True, 1)) == {Verdict.COMMIT}
+def test_options_that_decoded_many_ratings_are_not_in_question():
+    assert verdicts([batch(50_000, good_before=100)], 1) == [Verdict.COMMIT]

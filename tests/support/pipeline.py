@@ -183,8 +183,7 @@ class Pipeline:
         """Each user's published values in order, with None for a tombstone."""
         history = defaultdict(list)
         for message in self.read(self.output):
-            if message.key():
-                history[message.key().decode()].append(message.value() and json.loads(message.value()))
+            history[message.key().decode()].append(message.value() and json.loads(message.value()))
         return history
 
     def lists(self):

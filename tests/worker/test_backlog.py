@@ -100,14 +100,17 @@ def test_piles_that_fill_up_lose_no_event(pipeline):
 
 
 def test_events_sent_ahead_are_taken_back_when_their_batch_is_held(pipeline):
-    pipeline.send([*(rate(n, "i") for n in range(2000)), *[b"junk"] * 45_000], partition=0)
+    pipeline.send([*(rate(n, "i") for n in range(90)), *[b"junk"] * 45_000], partition=0)
     # However slow the machine, the good records and the bad share a batch.
     whole = "from stream.kafka import forwarder; forwarder.GATHERING_SECONDS = 8"
+    chunks = "from stream.kafka.reader import Reader as R; R.chunks.__defaults__ = 0, 90, None, 0.05"
     delivered = (
         "from stream.kafka.transactions import Transactions as T; send = T.send; "
         "T.send = lambda it, records: (send(it, records), it._producer.flush(5))"
     )
-    assert pipeline.start(launcher=launcher("intake._ROUTED_AT_ONCE = 100", whole, delivered)).wait() == 1
+    assert (
+        pipeline.start(launcher=launcher("intake._ROUTED_AT_ONCE = 10", chunks, whole, delivered)).wait() == 1
+    )
     events = f"{pipeline.name}-events"
     with closing(pipeline.consumer()) as consumer:  # aborted records take offsets
         assert consumer.get_watermark_offsets(pipeline.partitions(events)[0], 30)[1] > 0
@@ -115,5 +118,5 @@ def test_events_sent_ahead_are_taken_back_when_their_batch_is_held(pipeline):
 
     worker = pipeline.start("--no-stop-on-rejects")
     pipeline.settle()
-    assert worker.metrics()["events_applied_total"] == 2000
+    assert worker.metrics()["events_applied_total"] == 90
     assert len(pipeline.rejected()) == 45_000

@@ -72,17 +72,20 @@ def test_a_wrong_field_name_stops_the_worker_before_it_commits(pipeline):
     assert len(pipeline.rejected()) == 600
 
 
-def test_a_burst_does_not_stop_a_good_topic_even_across_a_restart(pipeline):
+def test_no_flood_stops_options_that_have_decoded_the_input(pipeline):
     pipeline.send(rate(n, "i") for n in range(5))
     first = pipeline.start()
     pipeline.settle()
     assert first.stop() == 0
-    pipeline.send([b"junk"] * 20_000)
-    pipeline.start()
+    # What a worker of format 1 left when a flood stopped it.
+    settings = f"{pipeline.name}-settings"
+    pipeline.send([json.loads(pipeline.read(settings)[-1].value()) | {"trusted": False}], topic=settings)
+    pipeline.send([rate(None, "i")] * 20_000)
+    worker = pipeline.start()
     pipeline.settle()
+    assert worker.metrics()["rejections_total:missing_user"] == len(pipeline.rejected()) == 20_000
     pipeline.send([rate("late", "i")])
     wait_until(lambda: "late" in pipeline.lists(), "the next good record")
-    assert len(pipeline.rejected()) == 20_000
 
 
 def test_junk_in_the_events_topic_is_set_aside(pipeline):

@@ -6,6 +6,8 @@ import socket
 import pytest
 
 from scripts.broker import free_port
+from stream.kafka.cluster import Cluster
+from stream.kafka.settings import ClusterSettings
 from tests.support.checks import rate
 from tests.support.pipeline import run_cli, wait_until
 
@@ -99,10 +101,22 @@ def test_of_two_that_start_at_once_with_other_settings_one_runs(pipeline):
 
 def test_a_newer_format_is_refused_by_name(pipeline):
     pipeline.create_topic(f"{pipeline.name}-settings", 1, retention_ms=-1)
-    pipeline.send([json.dumps({"type": "founding", "format": 2}).encode()], topic=f"{pipeline.name}-settings")
-    assert "has format version 2" in error_of(pipeline.start())
+    pipeline.send(
+        [json.dumps({"type": "founding", "format": 99}).encode()], topic=f"{pipeline.name}-settings"
+    )
+    assert "has format version 99" in error_of(pipeline.start())
 
 
 def test_an_output_topic_that_is_not_compacted(pipeline):
     pipeline.create_topic(pipeline.output, 3)
     assert "cleanup.policy=delete; set it to compact" in error_of(pipeline.start())
+
+
+def test_more_neighbors_make_room_in_the_output_topic(pipeline):
+    assert pipeline.start().wait_ready().stop() == 0
+    pipeline.send(rate(n, "i") for n in range(30))
+    pipeline.start("--neighbors", 200)
+    pipeline.settle()
+    assert {len(it) for it in pipeline.lists().values()} == {29}
+    config = Cluster(ClusterSettings(pipeline.brokers)).configs([pipeline.output])[pipeline.output]
+    assert int(config["max.message.bytes"]) > 200 * 6 * 1024

@@ -42,6 +42,13 @@ spec:
           annotations:
             summary: "Some topics would not outlast the loss of a broker."
             runbook: docs/monitoring.md#sketchcftoofewreplicas
+        - alert: SketchcfEventsNotDeleted
+          expr: max by (job) (sketchcf_event_deletion_failing) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "Applied events stay in Kafka, those of erased users too."
+            runbook: docs/monitoring.md#sketchcfeventsnotdeleted
         - alert: SketchcfRegistryUnreachable
           expr: sketchcf_decoder_up == 0
           for: 5m
