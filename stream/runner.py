@@ -36,6 +36,7 @@ class FileRunner:
         self._matcher: Matcher | None = None
         self._waiting = Batch()
         self._horizon = NEVER
+        self.ignored = 0  # events that an erase mark dropped
         self._written = WrittenLists(state)
         self._erased: set[bytes] = set()
         # False in a directory from before erasures were scrubbed, or whose last run was cut short.
@@ -110,6 +111,7 @@ class FileRunner:
 
     def _commit(self, changes: Iterable[Change]) -> None:
         for change in changes:
+            self.ignored += change.ignored
             changed = self._state.commit(change, _PARTITION)
             if self._matcher:
                 self._matcher.note(changed)

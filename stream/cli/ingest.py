@@ -73,7 +73,9 @@ def ingest(
                 sink.flush()
                 published += len(done.lines)
     written = f"; {published:,} lists written" if output else ""
-    click.echo(f"{checked.size:,} events applied; {users:,} users{written}", err=True)
+    ignored = f", {count:,} ignored" if (count := checked.ignored + runner.ignored) else ""
+    applied = checked.size - runner.ignored
+    click.echo(f"{applied:,} events applied{ignored}; {users:,} users{written}", err=True)
     if runner.owed_to_erased:
         click.echo(
             f"erased users whose lists in earlier output are not yet emptied: {runner.owed_to_erased:,}; "

@@ -4,11 +4,10 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from time import time_ns
 
 import numpy as np
 
-from sketchcf.events import OPS, RATE, Events
+from sketchcf.events import OPS, RATE, UNDATED, Events
 from sketchcf.names import Names
 from sketchcf.times import LATEST, NEVER, SECOND
 from stream.errors import StreamError
@@ -22,24 +21,21 @@ class CheckedFiles:
     """The good rows of some files, held in a temporary file that has no name."""
 
     def __init__(self) -> None:
-        self.size = self.rejected = self.undated_ratings = 0
+        self.size = self.rejected = self.ignored = self.undated_ratings = 0
         self._held = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._batches, self._ops = list[int](), np.zeros(256, np.int64)
         self._oldest, self._newest = LATEST, NEVER
 
     def read(self, paths: Sequence[str], formats: FormatSettings, files: FileSettings) -> None:
         """Report bad rows. Raises StreamError if a file cannot be read, or is mostly rejected."""
-        good, bad, started = Counter[str](), Counter[str](), time_ns()
+        good, bad = Counter[str](), Counter[str]()
         for name, batch in read_files(paths, formats, files):
             report(name, batch.rejections)
             good[name] += batch.events.size + batch.ignored
+            self.ignored += batch.ignored
             bad[name] += len(batch.rejections)
             if batch.events.size:
                 self._hold(batch.events)
-                times = batch.events.times[batch.events.ops == RATE]
-                self.undated_ratings += int(
-                    np.count_nonzero((times >= started) & (times <= time_ns() + len(times)))
-                )
         self.rejected = bad.total()
         for name, count in bad.items():
             if count > good[name]:
@@ -51,6 +47,7 @@ class CheckedFiles:
         arrays = [it for it in (*events.users, *events.items, *events[2:]) if it is not None]
         self._batches.append(len(arrays))
         self.size += events.size
+        self.undated_ratings += int(np.count_nonzero((events.ops == RATE) & (events.codes & UNDATED > 0)))
         self._ops += np.bincount(events.ops, minlength=len(self._ops))
         self._oldest = min(self._oldest, int(events.times.min()))
         self._newest = max(self._newest, int(events.times.max()))

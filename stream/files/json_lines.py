@@ -10,7 +10,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sketchcf.times import ReadingClock, timestamps
+from sketchcf.compiled import Array
+from sketchcf.events import IN_ORDER, UNDATED, Events
+from sketchcf.times import TAGS, ReadingClock, timestamps
 from stream.batches import Decoded, DecoderUnavailable
 from stream.errors import StreamError
 from stream.files.blocks import UNDECODABLE, Block
@@ -57,18 +59,32 @@ def read_json(
         _check_dates(sample, named, files)
     decoder = make_decoder(named)
     for numbers, records in chain([start], batches):
-        values, keys, received = records, None, clock.advance(len(records))
-        if is_dump and records:
-            values, keys, times = _unpacked(records)
-            # As on a topic, a record's time dates an undated event. Its line orders those of one millisecond.
-            given = timestamps(times)
-            received = np.where(given.missing | given.bad, received, given.values + np.array(numbers) % 10**6)
+        now = clock.advance(len(records))
+        values, keys, times = _unpacked(records) if is_dump else (records, None, [])
+        received = _record_times(times, now) if any(times) else now
         try:
             batch = decoder.decode(values, keys, received)
         except DecoderUnavailable as error:
             raise StreamError(str(error)) from None
         rejections = [replace(each, position=numbers[each.position]) for each in batch.rejections]
-        yield replace(batch, rejections=rejections)
+        events = _dated_before(now[0], batch.events) if any(times) else batch.events
+        yield replace(batch, events=events, rejections=rejections)
+
+
+def _record_times(times: list[Any], now: Array) -> Array:
+    """A dump's times. Those of one millisecond are set a microsecond apart, to keep their order."""
+    given = timestamps(times)
+    order = np.argsort(given.values, kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order)) - np.searchsorted(given.values[order], given.values[order])
+    return np.where(given.missing | given.bad, now, (given.values // TAGS + places) * TAGS)
+
+
+def _dated_before(now: int, events: Events) -> Events:
+    """Events that took an old record's time are history, which must not count as new."""
+    old = (events.codes & UNDATED > 0) & (events.times < now)
+    codes = np.where(old, events.codes ^ (UNDATED | IN_ORDER), events.codes)
+    return Events.coded(events.users, events.items, codes, events.ratings, events.times)
 
 
 def _lines(blocks: Iterator[Block]) -> Iterator[tuple[list[int], list[Any]]]:

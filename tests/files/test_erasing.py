@@ -71,6 +71,12 @@ def test_a_user_who_returns(run, item, neighbors):
     assert run(f"{NOTHING}{USER},{item},5\n", "second")[USER] == neighbors
 
 
+def test_late_events_of_an_erased_user_count_as_ignored(run, tmp_path):
+    run(ERASE)
+    run(f"user,item,rating,ts\n{USER},1,5,1700000000\nb,1,5,1700000000\n")
+    assert "1 events applied, 1 ignored" in run.said and traces(tmp_path) == []
+
+
 def test_a_neighbor_who_is_erased_later_leaves_no_trace_either(run, tmp_path):
     run(RATINGS, "lists")
     run("op,user\nerase,b\n")

@@ -17,6 +17,7 @@ from stream.batches import Rejection
 from stream.errors import StreamError
 from stream.files import FileSettings, blocks, parquet, read_files, report
 from stream.formats import FormatSettings
+from stream.formats.canonical import encode_events
 from tests.files.support import read
 from tests.formats.support import causes, rows
 from tests.support import datasets
@@ -103,8 +104,9 @@ def test_a_dump_is_dated_by_its_records(read_content):
     line = json.dumps(
         {"key": None, "ts": 1_700_000_000_000, "value": {"user": "u", "item": "i", "rating": 1}}
     )
-    first, second = read_content(f"{line}\n{line}\n").events.times
-    assert 1_700_000_000 * SECOND <= first < second < 1_700_000_001 * SECOND
+    sent = encode_events(read_content(f"{line}\n{line}\n").events)
+    first, second = (json.loads(record)["timestamp"] for record in sent)
+    assert (first, second) == (1_700_000_000, 1_700_000_000 * SECOND + 1000)
 
 
 def test_parquet_types_nulls_and_nesting(read_content):

@@ -47,7 +47,6 @@ def test_the_command_makes_the_topic_sends_good_rows_and_reports_bad_ones(broker
         assert said in done.stderr
     rating, erase = records = records_of(brokers, topic)
     first, second = (json.loads(record.value()) for record in records)
-    assert first.pop("timestamp") < second.pop("timestamp")
     assert (first, second) == ({"user": "21", "item": "007", "rating": 4.5}, {"user": "21", "op": "erase"})
     # Java's murmur2 of "21" is -973932308.
     assert (rating.key(), rating.partition(), erase.partition()) == (
