@@ -103,8 +103,10 @@ def check(
         if len(column) != size:
             raise ValueError(f"columns differ in length: {size:,} rows, but {len(column):,} {name}")
 
-    when = np.where(time.missing, received, time.values)
-    ahead = when - received
+    when = np.where(time.missing, received, time.values) if time.missing.any() else time.values
+    ahead = too_far = nothing[1]
+    if size and when.max() - times.SLACK > received.min():
+        ahead, too_far = when - times.SLACK > received, when - times.DAY > received
     rates, has_item = op == RATE, op != ERASE
     bad_rating = rating.bad
     if rating_range:
@@ -119,7 +121,7 @@ def check(
         Reason.MISSING_RATING: rating.missing & rates,
         Reason.BAD_RATING: bad_rating & rates,
         Reason.BAD_TIMESTAMP: time.bad,
-        Reason.FUTURE_TIMESTAMP: ahead > times.DAY,
+        Reason.FUTURE_TIMESTAMP: too_far,
     }
     reasons = np.zeros(size, np.uint8)
     for reason, rows in reversed(faults.items()):  # the first fault of a row is the one reported
@@ -134,8 +136,9 @@ def check(
         codes = codes | (in_order & has_item) * np.uint8(IN_ORDER)
     if (ordered := codes & IN_ORDER).any():
         when = np.where(ordered, when - when % times.TAGS + received % times.TAGS, when)
-    if (undated := time.missing | (ahead > times.SLACK)).any():
-        when, codes = np.where(undated, received, when), codes | undated * np.uint8(UNDATED | IN_ORDER)
+    if ahead.any():
+        when = np.where(ahead, received, when)
+    codes = codes | (time.missing | ahead).view(np.uint8) * np.uint8(UNDATED | IN_ORDER)
     events = Events.coded(user.values, item_names, codes, values, when)
     return events.take(np.flatnonzero(reasons == 0)) if reasons.any() else events, reasons
 

@@ -12,7 +12,9 @@ from sketchcf.sketch.hashing import NO_ITEM
 from sketchcf.vocabulary import Vocabulary
 
 # As in a sketch, an unrate has the rating NaN. An erase has NO_ITEM.
-STEP = np.dtype([("time", "i8"), ("user", "u4"), ("item", "u4"), ("rating", "f4"), ("flags", "u1")])
+# The user's number and the event's flags share a field, since one more byte slows every copy.
+STEP = np.dtype([("time", "i8"), ("user_and_flags", "u4"), ("item", "u4"), ("rating", "f4")])
+_FLAG_BITS = 5
 _ERASING = 2**32 - 1  # in place of NO_ITEM, under a batch's own numbers
 _HASH_BITS = 10
 # With fewer events for each user, ordering them by hash costs more than it saves.
@@ -85,7 +87,7 @@ def _fill(users: Array, items: Array, codes: Array, ratings: Array, times: Array
     erases = False
     for row in range(len(users)):
         step, op = steps[row], codes[row] & OP_BITS
-        step.time, step.user, step.flags = times[row], users[row], codes[row] ^ op
+        step.time, step.user_and_flags = times[row], users[row] << _FLAG_BITS | codes[row]
         step.item = _ERASING if op == ERASE else items[row]
         step.rating = ratings[row] if op == RATE else np.nan
         erases |= op == ERASE
@@ -109,13 +111,14 @@ def _scatter_by_hash(source: Array, buckets: Array, next_place: Array, steps: Ar
 @kernel
 def _count_by_user(steps: Array, counts: Array) -> None:
     for row in range(len(steps)):
-        counts[steps[row].user] += 1
+        counts[steps[row].user_and_flags >> _FLAG_BITS] += 1
 
 
 @kernel
 def _scatter_by_user(source: Array, items: Array, next_place: Array, steps: Array) -> None:
     for row in range(len(source)):
-        place = next_place[source[row].user]
-        next_place[source[row].user] += 1
+        user = source[row].user_and_flags >> _FLAG_BITS
+        place = next_place[user]
+        next_place[user] += 1
         steps[place] = source[row]
         steps[place].item = NO_ITEM if source[row].item == _ERASING else items[source[row].item]

@@ -116,7 +116,7 @@ def _update(
             while step < last and size <= room:
                 event = events.steps[step]
                 step += 1
-                time, flags = event.time, event.flags
+                time, flags = event.time, event.user_and_flags
                 if time <= mark:
                     if not (flags & UNDATED and (event.item == NO_ITEM or _follows(time, mark))):
                         ignored += 1
