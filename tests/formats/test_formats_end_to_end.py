@@ -54,10 +54,9 @@ def records_and_options(kind, registry):
         records = [write(event | {"user": str(event["user"])}) for event in RATINGS]
         return records, ["--format", kind, "--registry-url", registry.url]
     if kind == "debezium":
-        return [change("u", event, seconds=event["timestamp"]) for event in RATINGS] + [None], [
-            "--format",
-            kind,
-        ]
+        # As a database logs them. They are spread over partitions, so their times must still be read.
+        logged = sorted(RATINGS, key=lambda event: event["timestamp"])
+        return [change("u", it, seconds=it["timestamp"]) for it in logged] + [None], ["--format", kind]
     records = [
         {"user": it["user"], "vote": {"sku": it["item"], "stars": str(it["rating"])}, "at": rfc_3339(it)}
         for it in RATINGS

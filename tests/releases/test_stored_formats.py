@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import rocksdict
-from confluent_kafka import Producer, TopicCollection
+from confluent_kafka import Producer, TopicCollection, TopicPartition
 
 from sketchcf import Model, SearchSettings, SketchSettings
 from sketchcf.sketch.records import sealed
@@ -84,6 +84,9 @@ def test_topics(stored, brokers):
                     value = json.dumps(record)
                 producer.produce(f"{pipeline.name}-{topic}", value, key, partition)
         assert producer.flush(30) == 0
+        group = pipeline.consumer(f"{pipeline.name}-intake")  # where format 1 kept its progress
+        group.commit(offsets=[TopicPartition(pipeline.input, 0, 0)], asynchronous=False)
+        group.close()
 
         pipeline.send([rate("gone", 1, 5, START)])
         pipeline.start("--k", K, "--min-change", 0)
