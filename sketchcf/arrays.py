@@ -87,10 +87,23 @@ def first_at_least(values: Array, wanted: Any) -> int:
     return low + (span == 1 and values[low] < wanted)
 
 
-def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
-    """For intrinsics: a pointer to an element of a contiguous array."""
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+def address(
+    context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any, size: Any = None
+) -> Any:
+    """For intrinsics: a pointer to an element of a contiguous array.
+
+    Under NUMBA_BOUNDSCHECK, the pointee, or else the `size` bytes from there, must lie within the array.
+    """
+    fields = context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck:
+        size = index.type(context.get_abi_sizeof(pointee)) if size is None else size
+        start, end = builder.mul(index, fields.itemsize), builder.mul(fields.nitems, fields.itemsize)
+        # Without a sign, a negative start or size is far too large.
+        starts_past = builder.icmp_unsigned(">", start, end)
+        outside = builder.or_(starts_past, builder.icmp_unsigned(">", size, builder.sub(end, start)))
+        with builder.if_then(builder.and_(outside, builder.icmp_unsigned("!=", size, size.type(0)))):
+            context.call_conv.return_user_exc(builder, IndexError, ("index is out of bounds",))
+    return builder.bitcast(builder.gep(fields.data, [index]), pointee.as_pointer())
 
 
 @intrinsic
@@ -99,10 +112,10 @@ def move(typing: Any, target: Any, to: Any, source: Any, start: Any, count: Any)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         byte = ir.IntType(8)
-        destination = address(context, builder, target, arguments[0], arguments[1], byte)
-        origin = address(context, builder, source, arguments[2], arguments[3], byte)
         width = context.get_abi_sizeof(context.get_data_type(source.dtype))
         size = builder.mul(arguments[4], ir.Constant(arguments[4].type, width))
+        destination = address(context, builder, target, arguments[0], arguments[1], byte, size)
+        origin = address(context, builder, source, arguments[2], arguments[3], byte, size)
         memmove = builder.module.declare_intrinsic("llvm.memmove", [origin.type, origin.type, size.type])
         builder.call(memmove, [destination, origin, size, ir.Constant(ir.IntType(1), 0)])
 
@@ -148,7 +161,9 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """In a kernel: start to fetch an element into the cache. An index out of bounds does no harm."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = address(context, builder, array, arguments[0], arguments[1], ir.IntType(8))
+        pointer = address(
+            context, builder, array, arguments[0], arguments[1], ir.IntType(8), arguments[1].type(0)
+        )
         number = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, number, number, number])
         fetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
