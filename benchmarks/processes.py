@@ -88,8 +88,8 @@ class Metrics(dict[str, float]):
     """One scrape. Keys are series as they are exposed, without the `sketchcf_` prefix."""
 
     @property
-    def accepted(self) -> float:
-        return self['events_total{outcome="accepted"}']
+    def forwarded(self) -> float:
+        return self["events_forwarded_total"]
 
     @property
     def applied(self) -> float:

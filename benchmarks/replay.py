@@ -34,7 +34,7 @@ class Replay:
 
     def seconds_to_sketches(self) -> float:
         """Wait until every event is in a committed sketch."""
-        self.worker.wait_until(lambda: self.worker.metrics().accepted >= self.dataset.events, _SELDOM)
+        self.worker.wait_until(lambda: self.worker.metrics().forwarded >= self.dataset.events, _SELDOM)
         self.worker.wait_until(lambda: self.worker.metrics().applied >= self.dataset.events)
         return time.time() - self.start
 

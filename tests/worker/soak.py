@@ -38,7 +38,7 @@ def backlog(pipeline, total):
     sent = send_events(ClusterSettings(pipeline.brokers), pipeline.input, batches, keyed=False)
     worker = pipeline.start().wait_ready()
     while (applied := worker.metrics()["events_applied_total"]) < sent:
-        yield (worker.metrics()["events_total:accepted"] + applied) / (2 * sent), worker
+        yield (worker.metrics()["events_forwarded_total"] + applied) / (2 * sent), worker
         time.sleep(0.2)
 
 
