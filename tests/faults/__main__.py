@@ -1,4 +1,4 @@
-"""Run seeded series of faults, each seed on a broker of its own, and compare with an undisturbed run."""
+"""Run seeded series of faults, each seed on brokers of its own, and compare with an undisturbed run."""
 
 import argparse
 import shutil
@@ -23,9 +23,9 @@ def run_seed(seed: int, options: argparse.Namespace) -> bool:
     def report(line: str) -> None:
         print(f"seed {seed} ({variant}): {line}\n", end="", flush=True)
 
-    names = campaign.plan(seed, options.faults, options.only)
+    names = campaign.plan(seed, options.faults, options.only or campaign.DECKS[options.brokers])
     try:
-        problems = campaign.run(names, directory, seed, variant, options.without, report)
+        problems = campaign.run(names, directory, seed, variant, options.without, report, options.brokers)
     except Exception:
         problems = [traceback.format_exc()]
     for problem in problems[:_SHOWN_PROBLEMS]:
@@ -45,12 +45,15 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=20, help="for each seed (default: 20)")
     parser.add_argument("--at-once", type=int, default=5, help="seeds that run together (default: 5)")
     parser.add_argument("--variant", choices=VARIANTS, help="the sketch settings (default: by seed)")
-    names = ", ".join(campaign.NAMES)
-    parser.add_argument("--only", nargs="+", choices=campaign.NAMES, default=(), metavar="FAULT", help=names)
+    parser.add_argument("--brokers", type=int, choices=campaign.DECKS, default=1, help="3 for failovers")
+    names = ", ".join(sorted({name for some in campaign.NAMES.values() for name in some}))
+    parser.add_argument("--only", nargs="+", default=(), metavar="FAULT", help=names)
     parser.add_argument(
         "--without", choices=campaign.SAFEGUARDS, default="none", help="remove a safeguard, to see a failure"
     )
     options = parser.parse_args()
+    for name in set(options.only) - set(campaign.NAMES[options.brokers]):
+        parser.error(f"there is no fault {name} with --brokers {options.brokers}")
     started = time.monotonic()
     with ThreadPoolExecutor(options.at_once) as pool:
         passed = list(pool.map(lambda seed: run_seed(seed, options), options.seeds))

@@ -1,25 +1,29 @@
-"""One seed's run: a broker, traffic, a series of faults, and the verdict."""
+"""One seed's run: Kafka, traffic, a series of faults, and the verdict."""
 
-import functools
 import random
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
-from scripts.broker import FAST_CLEANER, Broker
-from tests.faults import faults
+from scripts.broker import FAST_CLEANER
+from tests.faults import failover, faults
 from tests.faults.fleet import USUAL_WORKERS, Fleet
-from tests.faults.proxy import Proxy, proxied_broker
+from tests.faults.proxy import proxied_broker
 from tests.faults.traps import COMMIT_POINTS, TRANSACTION_POINTS
+from tests.support.cluster import QUICK_FAILOVER, ThreeBrokers
 
 Fault = Callable[[Fleet], str]
+# Its address, other addresses for some workers' slots, and the faults that strike it.
+Kafka = tuple[str, dict[int, str], dict[str, Fault]]
 
-SAFEGUARDS = "fencing", "read-back"
+SAFEGUARDS = "fencing", "read-committed", "read-back", "catch-up"
 _ON_WORKERS: dict[str, Fault] = {
     "kill": faults.kill,
-    **{f"crash-{it}": functools.partial(faults.crash_at, point=it) for it in COMMIT_POINTS},
+    **{f"crash-{it}": partial(faults.crash_at, point=it) for it in COMMIT_POINTS},
     "zombie": faults.zombie,
+    "lagging-heir": faults.lagging_heir,
     "rescale": faults.rescale,
     "rescale-in-restore": faults.rescale_in_restore,
     "crowd": faults.crowd,
@@ -32,17 +36,29 @@ _ON_WORKERS: dict[str, Fault] = {
     "age-out-input": faults.age_out_input,
     "remake-input": faults.remake_input,
 }
-_AIMED: dict[str, Fault] = {
-    f"zombie-{it}": functools.partial(faults.zombie, point=it) for it in TRANSACTION_POINTS
-}
+_AIMED: dict[str, Fault] = {f"zombie-{it}": partial(faults.zombie, point=it) for it in TRANSACTION_POINTS}
 # Those with many forms come up more often.
-_DECK = [*_ON_WORKERS, "kill", "zombie", "zombie", "corrupt-state", "crash-broker", "cut-off", "cut-off"]
-NAMES = sorted({*_DECK, *_AIMED})
+_DECK = [*_ON_WORKERS, "kill", "zombie", "zombie", "corrupt-state"]
+_DECK += ["crash-broker", "cut-off", "cut-off", "staged-failover"]
+_FAILOVERS: dict[str, Callable[..., str]] = {
+    "rolling-restart": failover.rolling_restart,
+    "kill-leader": partial(failover.crash, aim=failover.leader),
+    "kill-transaction-coordinator": partial(failover.crash, aim=failover.transaction_coordinator),
+    "kill-group-coordinator": partial(failover.crash, aim=failover.group_coordinator),
+    "lose-broker-disk": partial(failover.crash, aim=failover.leader, lose_disk=True),
+}
+_ON_CLUSTER = {
+    name + suffix: partial(fault, handover=bool(suffix))
+    for name, fault in _FAILOVERS.items()
+    for suffix in ("", "-in-handover")
+}
+DECKS = {1: _DECK, 3: list(_ON_CLUSTER)}  # by the number of brokers
+NAMES = {1: sorted({*_DECK, *_AIMED}), 3: sorted({*_ON_CLUSTER, *_ON_WORKERS, *_AIMED})}
 
 
-def plan(seed: int, count: int, only: Sequence[str] = ()) -> list[str]:
+def plan(seed: int, count: int, deck: Sequence[str]) -> list[str]:
     """Faults are dealt from a shuffled deck, so that none is left out for long."""
-    deck, pick = list(only or _DECK), random.Random(seed)
+    pick = random.Random(seed)
     dealt: list[str] = []
     while len(dealt) < count:
         dealt += pick.sample(deck, len(deck))
@@ -56,13 +72,12 @@ def run(
     variant: str = "bottom-k",
     without: str = "none",
     report: Callable[[str], None] = print,
+    brokers: int = 1,
 ) -> list[str]:
     """Returns the problems found. Raises AssertionError if the workers hang or end without cause."""
-    broker, proxy = proxied_broker(directory / "broker", FAST_CLEANER)
-    with closing(proxy), ExitStack() as ending:
-        ending.callback(broker.kill)  # its log stays in the directory
-        fleet = ending.enter_context(Fleet(broker.start().address, directory, seed, variant, without))
-        fleet.routes[faults.PROXIED_SLOT] = proxy.address
+    kafka = _one_broker(directory) if brokers == 1 else _three_brokers(directory, seed)
+    with kafka as (address, routes, on_kafka), Fleet(address, directory, seed, variant, without) as fleet:
+        fleet.routes = routes
         fleet.scale(USUAL_WORKERS)
         fleet.wait_ready()
         for slot in fleet.workers:
@@ -70,7 +85,7 @@ def run(
         for name in names:
             time.sleep(fleet.pick.uniform(0, 2))
             started = time.monotonic()
-            note = _fault(name, broker, proxy)(fleet)
+            note = (_ON_WORKERS | _AIMED | on_kafka)[name](fleet)
             fleet.require_running()
             report(f"{name}: {note} ({time.monotonic() - started:.0f} s)")
         problems = fleet.judge()
@@ -79,9 +94,21 @@ def run(
         return problems
 
 
-def _fault(name: str, broker: Broker, proxy: Proxy) -> Fault:
+@contextmanager
+def _one_broker(directory: Path) -> Iterator[Kafka]:
+    broker, proxy = proxied_broker(directory / "broker", FAST_CLEANER)
     on_kafka: dict[str, Fault] = {
-        "crash-broker": functools.partial(faults.crash_broker, broker=broker),
-        "cut-off": functools.partial(faults.cut_off, proxy=proxy),
+        "crash-broker": partial(faults.crash_broker, broker=broker),
+        "cut-off": partial(faults.cut_off, proxy=proxy),
+        "staged-failover": partial(faults.staged_failover, proxy=proxy),
     }
-    return (_ON_WORKERS | _AIMED | on_kafka)[name]
+    with closing(proxy), ExitStack() as ending:
+        ending.callback(broker.kill)  # its log stays in the directory
+        yield broker.start().address, {faults.PROXIED_SLOT: proxy.address}, on_kafka
+
+
+@contextmanager
+def _three_brokers(directory: Path, seed: int) -> Iterator[Kafka]:
+    """Under even seeds a failover takes Kafka's usual time, which transactions seldom outlast."""
+    with ThreeBrokers(FAST_CLEANER | (QUICK_FAILOVER if seed % 2 else {}), directory) as kafka:
+        yield kafka.address, {}, {name: partial(fault, kafka=kafka) for name, fault in _ON_CLUSTER.items()}

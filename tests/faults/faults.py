@@ -13,7 +13,8 @@ from scripts.broker import Broker
 from tests.faults import disks, verdict
 from tests.faults.fleet import PARTITIONS, USUAL_WORKERS, Fleet
 from tests.faults.proxy import Proxy
-from tests.faults.traps import TRANSACTION_POINTS
+from tests.faults.traps import STEPS, TRANSACTION_POINTS
+from tests.faults.wire import StagedFailover
 from tests.support.pipeline import Pipeline, run_cli, wait_until
 
 PROXIED_SLOT = 0
@@ -52,6 +53,21 @@ def zombie(fleet: Fleet, point: str | None = None) -> str:
     return point
 
 
+def lagging_heir(fleet: Fleet) -> str:
+    """A worker inherits partitions whose latest sketches it has yet to read."""
+    fleet.wait_for_shares()
+    heir, leaver = fleet.pick.sample(sorted(fleet.workers), 2)
+    with fleet.traps.stalled(fleet.workers[heir].process.pid):
+        applied = fleet.workers[leaver].metrics
+        before = applied()["events_applied_total"]
+        wait_until(lambda: applied()["events_applied_total"] > before + 30, "new sketches", pause=0.3)
+        fleet.stop(leaver)
+        time.sleep(3)
+    fleet.wait_for_takeover()
+    fleet.start(leaver)
+    return f"worker {heir}"
+
+
 def rescale(fleet: Fleet) -> str:
     for count in 1, 3, USUAL_WORKERS:
         fleet.scale(count)
@@ -81,12 +97,7 @@ def rescale_in_restore(fleet: Fleet) -> str:
 
 def crowd(fleet: Fleet) -> str:
     fleet.scale(PARTITIONS + 1)
-    fleet.wait_ready()
-
-    def shares() -> list[float]:
-        return sorted(worker.metrics()["partitions_owned"] for worker in fleet.workers.values())
-
-    wait_until(lambda: shares() == [0] + [1] * PARTITIONS, "one partition each, and a spare", pause=0.3)
+    fleet.wait_for_shares()
     fleet.scale(USUAL_WORKERS)
     return f"{PARTITIONS + 1} workers on {PARTITIONS} partitions"
 
@@ -117,6 +128,25 @@ def cut_off(fleet: Fleet, proxy: Proxy) -> str:
     before = worker.metrics()["events_total:accepted"]
     wait_until(lambda: worker.metrics()["events_total:accepted"] > before, "the worker's return", pause=0.3)
     return f"{'replies' if requests_pass else 'all traffic'} {'lost' if reset else 'delayed'} for {seconds} s"
+
+
+def staged_failover(fleet: Fleet, proxy: Proxy, step: str | None = None) -> str:
+    """Records are stored but reported as failed, which tempts a producer to use their numbers again."""
+    fleet.wait_for_shares()
+    step = step or fleet.pick.choice(STEPS)
+    topic = {"intake": "events", "sketch": "sketches", "match": "out"}[step]
+    worker = fleet.workers[PROXIED_SLOT]
+    aborts = worker.metrics()["transaction_aborts_total"]
+    while True:
+        fleet.traps.set(f"{step}-before-records", "hold")
+        if fleet.trapped_slot() == PROXIED_SLOT:
+            break
+    proxy.failover = StagedFailover(f"{fleet.pipeline.name}-{topic}")
+    fleet.traps.release()
+    wait_until(proxy.failover.over.is_set, "the staged failover")
+    wait_until(lambda: worker.metrics()["transaction_aborts_total"] > aborts, "an abort")
+    fleet.wait_for_takeover()
+    return step
 
 
 def delete_state(fleet: Fleet) -> str:
@@ -222,7 +252,7 @@ def remake_input(fleet: Fleet) -> str:
         pipeline.settle()
         count = len(pipeline.partitions(pipeline.input))
         delete_topic(pipeline, pipeline.input)
-        pipeline.create_topic(pipeline.input, count)
+        fleet.create_input(count)
         for slot in list(fleet.workers):
             fleet.require_refusal(slot, f"the input topic {pipeline.input}", "sketchcf resume-input")
     fleet.start(0)

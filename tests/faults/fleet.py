@@ -6,6 +6,8 @@ import signal
 import time
 from pathlib import Path
 
+from confluent_kafka.admin import NewTopic
+
 from sketchcf.settings import SketchSettings
 from tests.faults import verdict
 from tests.faults.forking import ForkedWorker
@@ -29,12 +31,14 @@ class Fleet:
     def __init__(
         self, brokers: str, directory: Path, seed: int = 0, variant: str = "bottom-k", without: str = "none"
     ) -> None:
-        self.pipeline = Pipeline(brokers, directory, PARTITIONS)
+        self.pipeline = Pipeline(brokers, directory, input_partitions=0)
+        self.create_input(PARTITIONS)
         self.pick, self.settings = random.Random(seed), VARIANTS[variant]
         self.traps = Traps(directory / "traps")
         self.traps.directory.mkdir()
         self._launcher = [self.traps.directory, without]
         self.workers: dict[int, WorkerProcess] = {}
+        self._stopping: list[WorkerProcess] = []
         self.routes: dict[int, str] = {}  # slots that reach Kafka by another address
         self.problems: list[str] = []
         self.traffic = Traffic(self.pipeline, seed)
@@ -44,11 +48,19 @@ class Fleet:
 
     def __exit__(self, failure: object, *_: object) -> None:
         if failure:
-            for worker in self.workers.values():
+            for worker in self.pipeline.workers:
                 worker.process.send_signal(signal.SIGUSR1)  # writes to its log where it hangs
             time.sleep(1)
         self.traffic.close()
         self.pipeline.__exit__()
+
+    def create_input(self, partitions: int) -> None:
+        """On all brokers, as a careful owner would."""
+        pipeline = self.pipeline
+        copies = min(3, len(pipeline.admin.list_topics(timeout=30).brokers))
+        topic = NewTopic(pipeline.input, partitions, copies, config={"min.insync.replicas": min(2, copies)})
+        pipeline.admin.create_topics([topic])[pipeline.input].result()
+        wait_until(lambda: len(pipeline.partitions(pipeline.input)) == partitions, "the input topic")
 
     def state(self, slot: int) -> Path:
         return self.pipeline.directory / f"state-{slot}"
@@ -71,9 +83,19 @@ class Fleet:
         self.workers.pop(slot).kill()
 
     def stop(self, slot: int) -> None:
+        self.ask_to_stop(slot)
+        self.wait_stopped()
+
+    def ask_to_stop(self, slot: int) -> None:
         worker = self.workers.pop(slot)
         worker.url("metrics")  # by now it handles signals
-        assert worker.stop() == 0, f"a worker did not stop cleanly:\n{worker.log()}"
+        worker.process.terminate()
+        self._stopping.append(worker)
+
+    def wait_stopped(self) -> None:
+        while self._stopping:
+            worker = self._stopping.pop()
+            assert worker.wait() == 0, f"a worker did not stop cleanly:\n{worker.log()}"
 
     def scale(self, count: int) -> None:
         for slot in sorted(self.workers.keys() - range(count)):
@@ -91,6 +113,16 @@ class Fleet:
     def wait_ready(self) -> None:
         for worker in self.workers.values():
             wait_until(lambda it=worker: it.metrics()["ready"], lambda it=worker: it.log(), pause=0.3)
+
+    def wait_for_shares(self) -> None:
+        """Wait until the partitions are spread as evenly as they can be."""
+
+        def even() -> bool:
+            shares = [worker.metrics()["partitions_owned"] for worker in self.workers.values()]
+            return sum(shares) == PARTITIONS and max(shares) - min(shares) <= 1
+
+        self.wait_ready()
+        wait_until(even, "even shares of the partitions", pause=0.3)
 
     def wait_for_takeover(self, frozen: int | None = None) -> None:
         """Wait until the running workers own every partition, and have published since."""

@@ -1,4 +1,7 @@
-"""`sketchcf` with traps in it, and perhaps without one of its safeguards."""
+"""`sketchcf` with traps in it, and perhaps without one of its safeguards.
+
+No other file of the harness reaches into a running worker.
+"""
 
 import faulthandler
 import os
@@ -8,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from stream.cli import main
-from stream.kafka import inbox
+from stream.kafka import inbox, ownership
 from stream.kafka.cluster import Cluster
+from stream.kafka.follower import Follower
 from stream.kafka.vitals import Vitals
 from stream.state.store import Store
 from stream.steps import intake
@@ -64,8 +68,16 @@ def trap_before(owner: type, method: str, point: str, traps: Traps) -> None:
 
 
 def install(traps: Traps) -> None:
-    make_producer = Cluster.producer
-    replace(Cluster, "producer", lambda *arguments: TrappedProducer(make_producer(*arguments), traps))
+    make_producer, follow = Cluster.producer, Follower.step
+
+    def producer(cluster: Cluster, config: dict[str, Any]) -> Any:
+        if "transactional.id" not in config:
+            return make_producer(cluster, config)
+        traps.note_transactional_id(config["transactional.id"])
+        return TrappedProducer(make_producer(cluster, config), traps)
+
+    replace(Cluster, "producer", producer)
+    replace(Follower, "step", lambda follower: not traps.is_stalled() and follow(follower))
     trap_before(Store, "set_position", "before-position", traps)
     trap_before(Matcher, "remember", "reading-back", traps)
     report = Vitals.restoring
@@ -92,11 +104,22 @@ def replace(owner: object, name: str, value: object) -> None:
 
 
 def remove(safeguard: str) -> None:
+    make_consumer = Cluster.consumer
     if safeguard == "read-back":
         replace(Matcher, "remember", lambda *_: None)
+    elif safeguard == "read-committed":
+        dirty = {"isolation.level": "read_uncommitted"}
+        replace(Cluster, "consumer", lambda cluster, config: make_consumer(cluster, config | dirty))
+    elif safeguard == "catch-up":
+        has_reached = ownership.has_reached
+
+        def but_for_sketches(positions: Any, targets: Any) -> bool:
+            return has_reached(positions, {it: targets[it] for it in targets if "-sketches" not in it[0]})
+
+        replace(ownership, "has_reached", but_for_sketches)
     elif safeguard == "fencing":
         # Proof of membership from a consumer that never joined passes the broker's check.
-        send, make_consumer, outsiders = TrappedProducer.send_offsets_to_transaction, Cluster.consumer, {}
+        send, outsiders = TrappedProducer.send_offsets_to_transaction, {}
 
         def consumer(cluster: Cluster, config: dict[str, Any]) -> Any:
             made = make_consumer(cluster, config)
@@ -124,6 +147,5 @@ def launch(command: list[str], log_path: str) -> None:
     remove(without)
     if Path(log_path).stem[-1] in "13579":  # every other worker
         shrink_batches()
-    os.environ["SKETCHCF_API"] = "false"  # nothing here asks it, and it is slow to import
-    sys.argv = ["sketchcf", *arguments]
+    sys.argv = ["sketchcf", *arguments, "--no-api"]  # nothing here asks it, and it is slow to import
     main()

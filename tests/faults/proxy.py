@@ -1,12 +1,13 @@
-"""A loopback TCP proxy that can cut its clients off from the broker."""
+"""A loopback TCP proxy that can cut its clients off from the broker, or stage a failover."""
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scripts.broker import HOST, Broker, free_ports
+from tests.faults.wire import StagedFailover, with_error
 
 
 class Proxy:
@@ -16,6 +17,7 @@ class Proxy:
         self.address = f"{HOST}:{self._listener.getsockname()[1]}"
         self._requests_pass, self._replies_pass = threading.Event(), threading.Event()
         self._connections: set[socket.socket] = set()
+        self.failover: StagedFailover | None = None
         self._mend()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -46,22 +48,37 @@ class Proxy:
                 threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:
+        errors: dict[bytes, int] = {}  # by the correlation ID of the reply that is to carry one
+
+        def request(frame: bytes) -> bytes:
+            self._requests_pass.wait()
+            if self.failover and (error := self.failover.request(frame)):
+                errors[frame[4:8]] = error
+            return frame
+
+        def reply(frame: bytes) -> bytes:
+            self._replies_pass.wait()
+            return with_error(frame, errors.pop(frame[:4])) if frame[:4] in errors else frame
+
         with suppress(OSError), client, socket.create_connection(self._target) as broker:
             for end in client, broker:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             self._connections |= {client, broker}
-            replies = threading.Thread(target=_pump, args=(broker, client, self._replies_pass), daemon=True)
+            replies = threading.Thread(target=_pump, args=(broker, client, reply), daemon=True)
             replies.start()
-            _pump(client, broker, self._requests_pass)
+            _pump(client, broker, request)
             replies.join()
             self._connections -= {client, broker}
 
 
-def _pump(source: socket.socket, sink: socket.socket, gate: threading.Event) -> None:
-    with suppress(OSError):
-        while data := source.recv(65_536):
-            gate.wait()
-            sink.sendall(data)
+def _pump(source: socket.socket, sink: socket.socket, passing: Callable[[bytes], bytes]) -> None:
+    """Kafka's requests and replies each follow their length."""
+    with suppress(OSError), source.makefile("rb") as stream:
+        while length := stream.read(4):
+            frame = stream.read(int.from_bytes(length))
+            if not frame or len(frame) < int.from_bytes(length):
+                break
+            sink.sendall(length + passing(frame))
     _hang_up(source, sink)
 
 

@@ -1,12 +1,15 @@
 """Short runs of the harness. `python -m tests.faults` is the long one."""
 
 import shutil
+from contextlib import closing
 
 import pytest
 
 from scripts.broker import BrokerUnavailableError
 from tests.faults import campaign, faults
 from tests.faults.fleet import Fleet
+from tests.faults.proxy import proxied_broker
+from tests.faults.traps import STEPS
 from tests.support.broker import skip_outside_ci
 
 
@@ -20,6 +23,27 @@ from tests.support.broker import skip_outside_ci
 def test_faults_leave_the_answer_of_an_undisturbed_run(tmp_path, variant, names):
     try:
         assert campaign.run(names, tmp_path, seed=1, variant=variant) == []
+    except BrokerUnavailableError as error:
+        skip_outside_ci(str(error))
+
+
+def test_failovers_on_three_brokers_leave_the_answer_of_an_undisturbed_run(tmp_path):
+    names = ["kill-transaction-coordinator-in-handover", "lose-broker-disk"]
+    try:
+        assert campaign.run(names, tmp_path, seed=1, brokers=3) == []
+    except BrokerUnavailableError as error:
+        skip_outside_ci(str(error))
+
+
+def test_records_that_are_stored_but_reported_as_failed_are_not_lost(tmp_path):
+    broker, proxy = proxied_broker(tmp_path / "broker", {})
+    try:
+        with closing(proxy), broker, Fleet(broker.address, tmp_path) as fleet:
+            fleet.routes[faults.PROXIED_SLOT] = proxy.address
+            fleet.start(faults.PROXIED_SLOT)
+            for step in STEPS:
+                faults.staged_failover(fleet, proxy, step)
+            assert fleet.judge() == []
     except BrokerUnavailableError as error:
         skip_outside_ci(str(error))
 

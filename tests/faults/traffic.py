@@ -15,6 +15,7 @@ _EPOCH = 1_600_000_000
 _EVENTS_A_SECOND = 3  # of event time, so that timestamps tie
 # Users and items come and go, so later events do not paper over an earlier mistake.
 _EVENTS_A_USER, _ACTIVE_USERS, _CURRENT_ITEMS = 25, 24, 40
+_PASSERS_BY = 0.1  # the share of events whose users do not come back
 _BURST, _SECONDS_BETWEEN_BURSTS = 40, 1.0
 _BAD_RECORDS = (
     b'{"user": "bad-%d", "item": "i1"',
@@ -47,6 +48,8 @@ class Script:
             f"u{oldest + pick.randrange(_ACTIVE_USERS)}",
             f"i{oldest + pick.randrange(_CURRENT_ITEMS)}",
         )
+        if pick.random() < _PASSERS_BY:
+            user = f"passer-{count}"
         fresh = Event("rate", user, item, pick.randint(1, 5), now)
         earlier = pick.choice(self.events[-200:] or [fresh])
         about_earlier = fresh._replace(user=earlier.user, item=earlier.item or item)

@@ -3,7 +3,8 @@
 import os
 import signal
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -35,6 +36,23 @@ class Traps:
         for path in self.directory.glob("*.sprung"):
             path.unlink()
 
+    @contextmanager
+    def stalled(self, pid: int) -> Iterator[None]:
+        """That worker gets no other worker's sketches during the block, as if its fetches were slow."""
+        mark = self.directory / f"{pid}.stalled"
+        mark.touch()
+        yield
+        mark.unlink()
+
+    def is_stalled(self) -> bool:
+        return self.is_set(f"{os.getpid()}.stalled")
+
+    def note_transactional_id(self, name: str) -> None:
+        (self.directory / f"{os.getpid()}.id").write_text(name)
+
+    def transactional_id(self, pid: int) -> str:
+        return wait_until((self.directory / f"{pid}.id").read_text, "a worker's transactional ID")
+
     def is_set(self, point: str) -> bool:
         return (self.directory / point).exists()
 
@@ -46,4 +64,4 @@ class Traps:
             if action != "hold":
                 os.kill(os.getpid(), signal.SIGKILL if action == "kill" else signal.SIGSTOP)
             while action == "hold" and sprung.exists():
-                time.sleep(0.05)
+                time.sleep(0.005)
