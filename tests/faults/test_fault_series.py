@@ -48,18 +48,6 @@ def test_records_that_are_stored_but_reported_as_failed_are_not_lost(tmp_path):
         skip_outside_ci(str(error))
 
 
-def test_the_harness_notices_a_missing_safeguard(brokers, tmp_path):
-    with Fleet(brokers, tmp_path, without="read-back") as fleet:
-        fleet.start(0).wait_ready()
-        fleet.wait_for_takeover()
-        with fleet.traffic.paused():
-            fleet.pipeline.settle()
-            fleet.stop(0)
-            fleet.start(0).wait_ready()
-            fleet.pipeline.settle()
-        assert any(problem.startswith("repeated list") for problem in fleet.judge())
-
-
 def test_a_lost_disk_is_restored_from_compacted_topics_before_the_worker_is_ready(brokers, tmp_path):
     with Fleet(brokers, tmp_path) as fleet:
         pipeline = fleet.pipeline

@@ -34,8 +34,8 @@ class Script:
         self.events: list[Event] = []
         self.bad: list[bytes] = []
 
-    def next(self) -> Event | bytes:
-        if self._random.random() < 0.08:
+    def next(self, bad_share: float) -> Event | bytes:
+        if self._random.random() < bad_share:
             self.bad.append(self._random.choice(_BAD_RECORDS) % len(self.bad))
             return self.bad[-1]
         self.events.append(self._event())
@@ -87,10 +87,10 @@ class Traffic:
         self._thread = threading.Thread(target=self._flow, daemon=True)
         self._thread.start()
 
-    def send(self, count: int) -> None:
+    def send(self, count: int, bad_share: float = 0.08) -> None:
         with self._sending:
             for _ in range(count):
-                record = self.script.next()
+                record = self.script.next(bad_share)
                 if isinstance(record, bytes):
                     value, partition = record, len(self.script.bad) % self._partitions
                 else:
@@ -105,6 +105,7 @@ class Traffic:
         with self._sending:
             assert self._producer.flush(120) == 0 and not self._errors, self._errors
             yield
+            assert self._producer.flush(120) == 0  # what the block itself has sent
             self._connect()
 
     def close(self) -> None:
