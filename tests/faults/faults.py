@@ -125,8 +125,8 @@ def cut_off(fleet: Fleet, proxy: Proxy) -> str:
         fleet.traps.release()
         time.sleep(seconds)
     worker = fleet.workers[PROXIED_SLOT]
-    before = worker.metrics()["events_applied_total"]
-    wait_until(lambda: worker.metrics()["events_applied_total"] > before, "the worker's return", pause=0.3)
+    before = worker.metrics()["events_forwarded_total"]
+    wait_until(lambda: worker.metrics()["events_forwarded_total"] > before, "the worker's return", pause=0.3)
     return f"{'replies' if requests_pass else 'all traffic'} {'lost' if reset else 'delayed'} for {seconds} s"
 
 

@@ -132,7 +132,7 @@ class Fleet:
             return sum(worker.metrics()[name] for worker in others)
 
         wait_until(lambda: total("partitions_owned") == PARTITIONS, "a takeover", pause=0.3)
-        for name in "events_applied_total", "lists_total:published":
+        for name in "events_forwarded_total", "lists_total:published":
             before = total(name)
             wait_until(lambda it=name, at=before: total(it) > at, f"{name} after a takeover", pause=0.3)
 

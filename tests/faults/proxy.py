@@ -2,12 +2,12 @@
 
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scripts.broker import HOST, Broker, free_ports
-from tests.faults.wire import StagedFailover, with_error
+from tests.faults.wire import StagedFailover, commits_offsets, with_error
 
 
 class Proxy:
@@ -48,38 +48,51 @@ class Proxy:
                 threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:
-        errors: dict[bytes, int] = {}  # by the correlation ID of the reply that is to carry one
-
-        def request(frame: bytes) -> bytes:
-            self._requests_pass.wait()
-            if self.failover and (error := self.failover.request(frame)):
-                errors[frame[4:8]] = error
-            return frame
-
-        def reply(frame: bytes) -> bytes:
-            self._replies_pass.wait()
-            return with_error(frame, errors.pop(frame[:4])) if frame[:4] in errors else frame
-
         with suppress(OSError), client, socket.create_connection(self._target) as broker:
             for end in client, broker:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             self._connections |= {client, broker}
-            replies = threading.Thread(target=_pump, args=(broker, client, reply), daemon=True)
+            errors: dict[bytes, int] = {}  # by the correlation ID of the reply that is to carry one
+            replies = threading.Thread(target=self._pass_replies, args=(broker, client, errors), daemon=True)
             replies.start()
-            _pump(client, broker, request)
+            self._pass_requests(client, broker, errors)
             replies.join()
             self._connections -= {client, broker}
 
+    def _pass_requests(self, client: socket.socket, broker: socket.socket, errors: dict[bytes, int]) -> None:
+        sending = threading.Lock()
 
-def _pump(source: socket.socket, sink: socket.socket, passing: Callable[[bytes], bytes]) -> None:
+        def forward(frame: bytes) -> None:
+            if self.failover and (error := self.failover.request(frame)):
+                errors[frame[4:8]] = error
+            with sending:
+                _send(broker, frame)
+
+        for frame in _frames(client):
+            self._requests_pass.wait()
+            if self.failover and commits_offsets(frame):  # it is held, and records must get past it
+                threading.Thread(target=forward, args=(frame,), daemon=True).start()
+            else:
+                forward(frame)
+        _hang_up(client, broker)
+
+    def _pass_replies(self, broker: socket.socket, client: socket.socket, errors: dict[bytes, int]) -> None:
+        for frame in _frames(broker):
+            self._replies_pass.wait()
+            _send(client, with_error(frame, errors.pop(frame[:4])) if frame[:4] in errors else frame)
+        _hang_up(client, broker)
+
+
+def _frames(source: socket.socket) -> Iterator[bytes]:
     """Kafka's requests and replies each follow their length."""
     with suppress(OSError), source.makefile("rb") as stream:
-        while length := stream.read(4):
-            frame = stream.read(int.from_bytes(length))
-            if not frame or len(frame) < int.from_bytes(length):
-                break
-            sink.sendall(length + passing(frame))
-    _hang_up(source, sink)
+        while (length := int.from_bytes(stream.read(4))) and len(frame := stream.read(length)) == length:
+            yield frame
+
+
+def _send(sink: socket.socket, frame: bytes) -> None:
+    with suppress(OSError):  # whoever reads from it will notice too
+        sink.sendall(len(frame).to_bytes(4) + frame)
 
 
 def _hang_up(*ends: socket.socket) -> None:

@@ -43,6 +43,10 @@ class StagedFailover:
         return _NOT_COORDINATOR
 
 
+def commits_offsets(request: bytes) -> bool:
+    return int.from_bytes(request[:2]) == _TXN_OFFSET_COMMIT
+
+
 def with_error(reply: bytes, error: int) -> bytes:
     """Fail each partition of the reply's first topic. Names and lists are short, so lengths take a byte."""
     _, topics_at, size = _LAYOUTS[_PRODUCE if error == _NOT_LEADER else _TXN_OFFSET_COMMIT]
