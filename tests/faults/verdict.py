@@ -24,7 +24,7 @@ class Undisturbed:
         model = Model(**vars(settings))
         for op, run in itertools.groupby(events, lambda event: event.op):
             if op == "rate":
-                model.update(*map(list, list(zip(*run, strict=True))[1:]))
+                model.update(*map(list, list(zip(*run, strict=True))[1:5]))
             else:
                 feed(model, run)
         self._neighbors, self._sketcher = neighbors, Sketcher(settings)
