@@ -9,18 +9,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from sketchcf import archive, columns, events
-from sketchcf.columns import Column
-from sketchcf.population import Population
+from sketchcf.events import checks, columns
+from sketchcf.events.columns import Column
+from sketchcf.events.reasons import Reason
+from sketchcf.events.times import NEVER, ReadingClock
+from sketchcf.population.memory_store import Shelf
+from sketchcf.population.population import Population
 from sketchcf.queries import Id, Queries, names_of
-from sketchcf.reasons import Reason
 from sketchcf.settings import SearchSettings, SketchSettings
-from sketchcf.shelf import Shelf
-from sketchcf.signatures import Collisions, Score, Signature, general_correlation
+from sketchcf.similarity.signatures import Collisions, Score, Signature, general_correlation
+from sketchcf.sketch import archive
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.records import FormatError
 from sketchcf.sketch.sketcher import SLICE
-from sketchcf.times import NEVER, ReadingClock
 
 # A batch rewrites every sketch that it touches, so events wait until a query or until there
 # are this many, or 32 for each user if that is more.
@@ -50,18 +51,18 @@ class Model(Queries):
         A row without a timestamp, or with one in the future, comes after all that came before it.
         Raises ValueError for a bad row, and then applies none.
         """
-        self._accept(events.RATE, users, items, ratings, timestamps)
+        self._accept(checks.RATE, users, items, ratings, timestamps)
 
     def unrate(self, users: Column, items: Column, timestamps: Column | None = None) -> None:
         """Take ratings back."""
-        self._accept(events.UNRATE, users, items, None, timestamps)
+        self._accept(checks.UNRATE, users, items, None, timestamps)
 
     def erase(self, users: Column, timestamps: Column | None = None) -> None:
         """Drop all that is known of these users. Events dated no later than the erase stay ignored.
 
         Without a timestamp it always erases. With one, a repeat of it does nothing.
         """
-        self._accept(events.ERASE, users, None, None, timestamps)
+        self._accept(checks.ERASE, users, None, None, timestamps)
         self.flush()
 
     def flush(self) -> None:
@@ -138,7 +139,7 @@ class Model(Queries):
         users = columns.plain(users)
         with self._population.lock:
             ops, received = np.full(len(users), op, np.uint8), self._clock.advance(len(users))
-            checked, reasons = events.check(users, items, ratings, timestamps, ops, received=received)
+            checked, reasons = checks.check(users, items, ratings, timestamps, ops, received=received)
             if checked.size < len(users):
                 row = int(np.flatnonzero(reasons)[0])
                 raise ValueError(f"row {row}: {Reason(int(reasons[row])).text}; no row was applied")

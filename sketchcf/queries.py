@@ -8,19 +8,16 @@ from typing import Any, TypeAlias, TypeVar
 import msgspec
 import numpy as np
 
-from sketchcf import columns
-from sketchcf.columns import Column
-from sketchcf.compiled import Array
-from sketchcf.estimates import NOBODY, cosine_and_hamming
-from sketchcf.intervals import jaccard_interval, kendall_interval
-from sketchcf.listing import as_lists, as_records
-from sketchcf.lookalikes import find_lookalikes
-from sketchcf.names import MAX_ID_BYTES, Names
-from sketchcf.pacing import paced
-from sketchcf.population import POOL, Population
-from sketchcf.recommender.predict import predict_pairs
-from sketchcf.recommender.recommend import recommend_items
-from sketchcf.recommender.subjects import Subject
+from sketchcf.events import columns
+from sketchcf.events.columns import Column
+from sketchcf.events.id_column import MAX_ID_BYTES, Names
+from sketchcf.kernels.compiled import Array
+from sketchcf.population.population import POOL, Population
+from sketchcf.population.slicing import paced
+from sketchcf.recommend.lookalikes import find_lookalikes
+from sketchcf.recommend.predict import predict_pairs
+from sketchcf.recommend.recommend import recommend_items
+from sketchcf.recommend.subjects import Subject
 from sketchcf.results import (
     MAX_LISTED_ITEMS,
     MAX_LOOKALIKES,
@@ -37,6 +34,9 @@ from sketchcf.results import (
     Weight,
 )
 from sketchcf.settings import MAX_NEIGHBORS, Ranking, require_choice, require_range
+from sketchcf.similarity.estimates import NOBODY, cosine_and_hamming
+from sketchcf.similarity.intervals import jaccard_interval, kendall_interval
+from sketchcf.similarity.listing import as_lists, as_records
 from sketchcf.sketch.sketches import Sketches
 
 T = TypeVar("T")

@@ -5,12 +5,12 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from sketchcf.compiled import Array
-from sketchcf.estimates import NOBODY
-from sketchcf.listing import DECIMALS
-from sketchcf.names import Names
-from sketchcf.population import Population
-from stream.progress import with_progress
+from sketchcf.events.id_column import Names
+from sketchcf.kernels.compiled import Array
+from sketchcf.population.population import Population
+from sketchcf.similarity.estimates import NOBODY
+from sketchcf.similarity.listing import DECIMALS
+from stream.observability.progress import with_progress
 from stream.settings import ListSettings
 from stream.steps.rendering import render
 

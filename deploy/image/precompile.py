@@ -10,7 +10,7 @@ from sketchcf.synthetic import generate
 from stream.cli import sketchcf
 from stream.settings import ListSettings
 from stream.state.opening import open_for_queries
-from stream.steps.rehearsal import rehearse
+from stream.steps.warm_up import rehearse
 
 
 def ingest(folder: Path, events: list[dict[str, object]]) -> None:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from sketchcf.evaluation.report import MAX_LIST
-from sketchcf.events import Events
-from sketchcf.population import Population
+from sketchcf.events.checks import Events
+from sketchcf.events.id_table import Vocabulary
+from sketchcf.events.times import NEVER
+from sketchcf.population.memory_store import Shelf
+from sketchcf.population.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
-from sketchcf.shelf import Shelf
 from sketchcf.sketch.grouping import Batch
-from sketchcf.times import NEVER
-from sketchcf.vocabulary import Vocabulary
 
 
 class _AnySize(SketchSettings):

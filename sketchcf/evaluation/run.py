@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sketchcf.compiled import Array
-from sketchcf.estimates import NOBODY
 from sketchcf.evaluation.fitted import Fitted
 from sketchcf.evaluation.report import NEIGHBORS, TOP, EvaluationSettings, Measures, Report
 from sketchcf.evaluation.split import Split, split
-from sketchcf.events import Events
+from sketchcf.events.checks import Events
+from sketchcf.kernels.compiled import Array
 from sketchcf.queries import names_of
-from sketchcf.recommender.predict import baseline_ratings
+from sketchcf.recommend.predict import baseline_ratings
 from sketchcf.results import Recommendation
 from sketchcf.settings import SketchSettings
+from sketchcf.similarity.estimates import NOBODY
 
 _DISCOUNTS = 1 / np.log2(np.arange(TOP) + 2)
 

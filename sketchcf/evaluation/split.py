@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import group_by
-from sketchcf.compiled import Array
 from sketchcf.evaluation.report import EvaluationSettings
-from sketchcf.events import ERASE, IN_ORDER, OP_BITS, RAISES, RATE, UNDATED, Events
-from sketchcf.names import Names
-from sketchcf.times import LATEST, NEVER
-from sketchcf.vocabulary import Vocabulary
+from sketchcf.events.checks import ERASE, IN_ORDER, OP_BITS, RAISES, RATE, UNDATED, Events
+from sketchcf.events.id_column import Names
+from sketchcf.events.id_table import Vocabulary
+from sketchcf.events.times import LATEST, NEVER
+from sketchcf.kernels.arrays import group_by
+from sketchcf.kernels.compiled import Array
 
 _FEWEST_RATINGS = 50
 

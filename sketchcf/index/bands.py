@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import mix, move, prefetch
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.profiles import Profiles, items_of, signature_of
+from sketchcf.kernels.arrays import mix, move, prefetch
+from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.settings import ConflictingSettings, SearchSettings, SketchSettings
 from sketchcf.sketch.hashing import keyed_digests
+from sketchcf.sketch.profiles import Profiles, items_of, signature_of
 
 # The aim at the threshold. It is above the promised 95%, since a sketch's sampling error costs a little.
 _FOUND = 0.983

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import grown
-from sketchcf.compiled import Array
-from sketchcf.derived import Derived
-from sketchcf.estimates import NOBODY
-from sketchcf.index import best
-from sketchcf.index.best import CANDIDATE, Queries
-from sketchcf.profiles import Profiles, ProfileTable
+from sketchcf.index import top_n
+from sketchcf.index.derived import Derived
+from sketchcf.index.top_n import CANDIDATE, Queries
+from sketchcf.kernels.arrays import grown
+from sketchcf.kernels.compiled import Array
+from sketchcf.kernels.threads import spread
+from sketchcf.similarity.estimates import NOBODY
 from sketchcf.sketch.hashing import NO_ITEM, Items
-from sketchcf.threads import spread
+from sketchcf.sketch.profiles import Profiles, ProfileTable
 
 # Queries searched together. More share the cost of fetching the index from memory.
 _BATCH = 4096
@@ -51,7 +51,7 @@ class Index(Derived):
 
     @abstractmethod
     def _offer_candidates(self, queries: Queries) -> None:
-        """Pass to `best.offer` every user who may earn a place. Several threads call this at once."""
+        """Pass to `top_n.offer` every user who may earn a place. Several threads call this at once."""
 
     def search(
         self,
@@ -81,10 +81,10 @@ class Index(Derived):
         def search_some(some: slice) -> None:
             chosen = order[some]
             heaps, stamps = np.zeros((len(chosen), n), CANDIDATE), np.zeros(self._items.size, np.uint16)
-            heaps["user"], heaps["score"] = NOBODY, floor * best.SLACK
+            heaps["user"], heaps["score"] = NOBODY, floor * top_n.SLACK
             queries = Queries._make([profiles, *(column[chosen] for column in columns), heaps, stamps])
             self._offer_candidates(queries)
-            best.drain(heaps, chosen, *found)
+            top_n.drain(heaps, chosen, *found)
 
         spread(search_some, count, threads, _BATCH)
         return found

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import first_at_least, grown, move, prefetch, reserved, signed
-from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.kernels.arrays import first_at_least, grown, move, prefetch, reserved, signed
+from sketchcf.kernels.compiled import Array, inlined, kernel
 
 CELL = np.dtype([("start", "i8"), ("count", "i4"), ("room", "i4")], align=True)
 _USERS_A_CELL = 16

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.index.lanes import WORDS, load, repeated, store
+from sketchcf.kernels.compiled import Array, inlined, kernel
+from sketchcf.kernels.simd import WORDS, load, repeated, store
 
 PLANES = 8
 ROWS_AT_ONCE = 8

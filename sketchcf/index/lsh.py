@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import grown, mix, prefetch, signed
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.derived import Maintained
-from sketchcf.estimates import NOBODY
-from sketchcf.index import best
+from sketchcf.index import top_n
 from sketchcf.index.bands import Banding
 from sketchcf.index.base import Index, Places
-from sketchcf.index.best import Queries
 from sketchcf.index.buckets import Buckets, Layout, ask_for_cell, ask_for_run, bucket_bounds, user_in
-from sketchcf.profiles import Profiles, ProfileTable, ask_for_items
+from sketchcf.index.derived import Maintained
+from sketchcf.index.top_n import Queries
+from sketchcf.kernels.arrays import grown, mix, prefetch, signed
+from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.similarity.estimates import NOBODY
 from sketchcf.sketch.hashing import Items
+from sketchcf.sketch.profiles import Profiles, ProfileTable, ask_for_items
 
 # Popular items flood some buckets. A query takes this many from one, or enough to fill its list.
 BUCKET_CAP = 32
@@ -147,7 +147,7 @@ def _search(layout: Layout, profiles: Profiles, queries: Queries, keys: Array, c
                 ask_for_items(profiles, user)
         if turn >= 2:
             query = turn - 2
-            best.stamp(queries, query)
+            top_n.stamp(queries, query)
             for user in _candidates(met, query):
                 # A listed user who is no longer a candidate must go, or lists would depend on their past.
-                best.offer(queries, query, profiles, signed(user), best.place_in_list(queries, query, user))
+                top_n.offer(queries, query, profiles, signed(user), top_n.place_in_list(queries, query, user))

@@ -1,12 +1,12 @@
 """The exact search under k-hash: compare the query's signature with everyone's."""
 
-from sketchcf.compiled import Array, kernel
-from sketchcf.index import best
+from sketchcf.index import top_n
 from sketchcf.index.base import Index
-from sketchcf.index.best import Queries
-from sketchcf.overlap import collision_share
-from sketchcf.profiles import Profiles, ProfileTable, signature_of
+from sketchcf.index.top_n import Queries
+from sketchcf.kernels.compiled import Array, kernel
+from sketchcf.similarity.overlap import collision_share
 from sketchcf.sketch.hashing import Items
+from sketchcf.sketch.profiles import Profiles, ProfileTable, signature_of
 
 # Signatures compared with every query before the next ones, so that they stay in the cache.
 _BLOCK = 256
@@ -22,7 +22,7 @@ class PositionalIndex(Index):
         return self._members.nbytes
 
     def _offer_candidates(self, queries: Queries) -> None:
-        best.start_from_listed(queries, self._table.profiles)
+        top_n.start_from_listed(queries, self._table.profiles)
         _scan(self._members, self._table.profiles, queries)
 
 
@@ -32,9 +32,9 @@ def _scan(members: Array, profiles: Profiles, queries: Queries) -> None:
         for query in range(len(queries.rows)):
             if not queries.profiles.heads[queries.rows[query]].count:
                 continue
-            best.stamp(queries, query)
+            top_n.stamp(queries, query)
             signature = signature_of(queries.profiles, queries.rows[query])
             for user in members[first : first + _BLOCK]:
                 score = collision_share(signature, signature_of(profiles, user))
-                if score > 0 and best.beats(score, profiles.heads[user].priority, queries.best[query, 0]):
-                    best.consider(queries, query, profiles, user)
+                if score > 0 and top_n.beats(score, profiles.heads[user].priority, queries.best[query, 0]):
+                    top_n.consider(queries, query, profiles, user)

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import grown, offsets_of, prefetch, signed
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.derived import Maintained
-from sketchcf.estimates import NOBODY
-from sketchcf.index import best
+from sketchcf.index import top_n
 from sketchcf.index.base import Index
-from sketchcf.index.best import Queries
+from sketchcf.index.derived import Maintained
 from sketchcf.index.scan import ScanIndex
 from sketchcf.index.tiles import SLOT
-from sketchcf.overlap import sampled_jaccard
-from sketchcf.profiles import Profiles, ProfileTable, count_raters, items_of
+from sketchcf.index.top_n import Queries
+from sketchcf.kernels.arrays import grown, offsets_of, prefetch, signed
+from sketchcf.kernels.compiled import Array, inlined, kernel
+from sketchcf.similarity.estimates import NOBODY
+from sketchcf.similarity.overlap import sampled_jaccard
 from sketchcf.sketch.hashing import NO_ITEM, Items
+from sketchcf.sketch.profiles import Profiles, ProfileTable, count_raters, items_of
 
 # Lists are quicker than the scan while an average user's items list fewer than this share of the users.
 SPARSE = 0.06
@@ -95,7 +95,7 @@ class PostingsIndex(Index, Maintained):
         self._changed.add(users)
 
     def _offer_candidates(self, queries: Queries) -> None:
-        best.start_from_listed(queries, self._table.profiles)
+        top_n.start_from_listed(queries, self._table.profiles)
         _search(self._lists, queries, _Tally.of_size(len(self._lists.slots)))
         self._changed.scan(queries)
 
@@ -135,9 +135,9 @@ def _offer(queries: Queries, query: int, slot: Any, shared: int) -> bool:
     """Returns whether the user's score reached the floor, even if they had no right to a place."""
     head = queries.profiles.heads[queries.rows[query]]
     score = sampled_jaccard(shared, head.size, head.theta, slot.size, slot.theta)
-    reached = best.beats(score, slot.priority, queries.best[query, 0])
+    reached = top_n.beats(score, slot.priority, queries.best[query, 0])
     if reached and slot.user != NOBODY:
-        best.admit(queries, query, signed(slot.user), score, signed(slot.priority))
+        top_n.admit(queries, query, signed(slot.user), score, signed(slot.priority))
     return reached
 
 
@@ -194,7 +194,7 @@ def _offer_single_shares(index: _Lists, queries: Queries, query: int, base: int,
             end -= 1
             if _shared(tally, base, raters[end]) == 1:
                 _offer(queries, query, index.slots[raters[end]], 1)
-        for number in raters[: end if highest >= queries.best[query, 0].score * best.SLACK else 0]:
+        for number in raters[: end if highest >= queries.best[query, 0].score * top_n.SLACK else 0]:
             slot = index.slots[number]
             # Under a sampled query, scores rise with size until the user could hold the scaled overlap.
             falls_short = _shared(tally, base, number) <= 1 and not _offer(queries, query, slot, 1)

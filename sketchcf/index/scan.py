@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.arrays import offsets_of, prefetch, signed
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.derived import Maintained
-from sketchcf.index import best, counters, lanes, shortlist
+from sketchcf.index import counters, shortlist, top_n
 from sketchcf.index.base import Index, Places
-from sketchcf.index.best import Queries
 from sketchcf.index.counters import OVERFLOW, PLANES, ROWS_AT_ONCE
-from sketchcf.index.lanes import BITS, WORDS
+from sketchcf.index.derived import Maintained
 from sketchcf.index.shortlist import Shortlist
 from sketchcf.index.tiles import ROWS, TILE_WORDS, Tiles, assign_rows, clear_users, row_start, set_users
-from sketchcf.overlap import sampled_jaccard
-from sketchcf.profiles import Profiles, ProfileTable, items_of
+from sketchcf.index.top_n import Queries
+from sketchcf.kernels import simd
+from sketchcf.kernels.arrays import offsets_of, prefetch, signed
+from sketchcf.kernels.compiled import Array, inlined, kernel
+from sketchcf.kernels.simd import BITS, WORDS
+from sketchcf.similarity.overlap import sampled_jaccard
 from sketchcf.sketch.hashing import NO_ITEM, Items
+from sketchcf.sketch.profiles import Profiles, ProfileTable, items_of
 
 _SPARSE_MEDIAN = 4
 
@@ -64,7 +65,7 @@ class ScanIndex(Index, Maintained):
         set_users(self._tiles, self._table.profiles, users, self._places.of(users))
 
     def _offer_candidates(self, queries: Queries) -> None:
-        best.start_from_listed(queries, self._table.profiles)
+        top_n.start_from_listed(queries, self._table.profiles)
         self.scan(queries)
 
     def scan(self, queries: Queries) -> None:
@@ -97,7 +98,7 @@ def _look_up_rows(tiles: Tiles, queries: Queries, offsets: Array, rows: Array) -
 @inlined
 def _shared_needed(head: Any, limits: Any, floor: Any) -> int:
     """No user of the tile can beat the floor with fewer shared items than this."""
-    score = floor.score * best.SLACK
+    score = floor.score * top_n.SLACK
     if limits.largest < score * head.size or head.size < score * limits.smallest:
         return signed(head.count) + 1
     # Jaccard >= f takes an overlap of f/(1 + f) of both sizes, which shows scaled by the lower theta.
@@ -113,10 +114,10 @@ def _highest_count(planes: Array, allowed: Any, wanted: int) -> int:
     """The highest count that `wanted` counters reach, or zero."""
     count, mask = 0, planes[(PLANES + 1) * WORDS :]
     for plane in range(PLANES - 1, -1, -1):
-        lanes.store(mask, 0, counters.at_least(planes, count | 1 << plane) & allowed)
+        simd.store(mask, 0, counters.at_least(planes, count | 1 << plane) & allowed)
         reached = 0
         for word in range(WORDS):
-            reached += lanes.bit_count(mask[word])
+            reached += simd.bit_count(mask[word])
         count |= (reached >= wanted) << plane
     return count
 
@@ -133,16 +134,16 @@ def _sift_survivors(
 ) -> None:
     head, floor = queries.profiles.heads[queries.rows[query]], queries.best[query, 0]
     while words:
-        word = lanes.lowest_bit(words)
+        word = simd.lowest_bit(words)
         words &= words - 1
         bits = planes[(PLANES + 1) * WORDS + word]
         while bits:
-            bit = lanes.lowest_bit(bits)
+            bit = simd.lowest_bit(bits)
             bits &= bits - 1
             slot, count = slots[64 * word + bit], counters.counter(planes, word, bit)
             count = count if count < OVERFLOW else head.count
             bound = sampled_jaccard(count, head.size, head.theta, slot.size, slot.theta)
-            if best.beats(bound, slot.priority, floor):
+            if top_n.beats(bound, slot.priority, floor):
                 shortlist.add(waiting, queries, query, profiles, slot, bound)
 
 
@@ -175,18 +176,18 @@ def _scan(
                 continue
             bitmaps = tiles.bitmaps[tile * TILE_WORDS :]
             counters.count_rows(bitmaps, rows[offsets[query] : offsets[query + 1]], planes)
-            allowed = lanes.repeated(-1)
+            allowed = simd.repeated(-1)
             if queries.required[query] != NO_ITEM:
-                allowed = lanes.load(bitmaps, row_start(tiles, queries.required[query]))
+                allowed = simd.load(bitmaps, row_start(tiles, queries.required[query]))
             # Without a floor everyone would survive, so the highest counts go first and set one.
             wanted = needed
             if floor.score == 0:
                 wanted = max(1, _highest_count(planes, allowed, queries.best.shape[1] + 1))
             while True:
                 survivors = counters.at_least(planes, wanted) & allowed
-                words = lanes.filled_words(survivors)
+                words = simd.filled_words(survivors)
                 if words:
-                    lanes.store(planes, (PLANES + 1) * WORDS, survivors)
+                    simd.store(planes, (PLANES + 1) * WORDS, survivors)
                     _sift_survivors(
                         tiles.slots[tile * BITS :], profiles, queries, query, planes, words, waiting
                     )

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import prefetch, signed
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.index import best
-from sketchcf.index.best import Queries
-from sketchcf.profiles import Profiles, ask_for_items
+from sketchcf.index import top_n
+from sketchcf.index.top_n import Queries
+from sketchcf.kernels.arrays import prefetch, signed
+from sketchcf.kernels.compiled import Array, inlined, kernel
+from sketchcf.sketch.profiles import Profiles, ask_for_items
 
 _ENTRY = np.dtype([("bound", "f8"), ("priority", "u4"), ("user", "i4"), ("query", "i8")], align=True)
 _ROOM = 16
@@ -29,11 +29,11 @@ def score_all(waiting: Shortlist, queries: Queries, profiles: Profiles) -> None:
     for entry in entries:
         ask_for_items(profiles, entry.user)
     for entry in entries:
-        if best.beats(entry.bound, entry.priority, queries.best[entry.query, 0]):  # the floor may have risen
+        if top_n.beats(entry.bound, entry.priority, queries.best[entry.query, 0]):  # the floor may have risen
             if entry.query != stamped:
-                best.stamp(queries, entry.query)
+                top_n.stamp(queries, entry.query)
                 stamped = entry.query
-            best.consider(queries, entry.query, profiles, entry.user)
+            top_n.consider(queries, entry.query, profiles, entry.user)
     waiting.size[0] = 0
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import reserved, signed
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.estimates import NOBODY
-from sketchcf.index.lanes import BITS, WORDS
-from sketchcf.profiles import Profiles, count_raters, items_of
+from sketchcf.kernels.arrays import reserved, signed
+from sketchcf.kernels.compiled import Array, inlined, kernel
+from sketchcf.kernels.simd import BITS, WORDS
+from sketchcf.similarity.estimates import NOBODY
+from sketchcf.sketch.profiles import Profiles, count_raters, items_of
 
 ROWS = 3072  # row 0 is never set: it pads queries
 _OWN_ROWS = 1536

@@ -4,12 +4,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import grown, offsets_of
-from sketchcf.compiled import Array, kernel
-from sketchcf.events import ERASE, OP_BITS, RAISES, RATE, Events
-from sketchcf.names import Names
+from sketchcf.events.checks import ERASE, OP_BITS, RAISES, RATE, Events
+from sketchcf.events.id_column import Names
+from sketchcf.events.id_table import Vocabulary
+from sketchcf.kernels.arrays import grown, offsets_of
+from sketchcf.kernels.compiled import Array, kernel
 from sketchcf.sketch.hashing import NO_ITEM
-from sketchcf.vocabulary import Vocabulary
 
 # As in a sketch, an unrate has the rating NaN. An erase has NO_ITEM.
 # The user's number and the event's flags share a field, since one more byte slows every copy.

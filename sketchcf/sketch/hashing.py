@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import grown, mix
-from sketchcf.compiled import Array, kernel
-from sketchcf.names import Names
+from sketchcf.events.id_column import Names
+from sketchcf.events.id_table import Vocabulary
+from sketchcf.kernels.arrays import grown, mix
+from sketchcf.kernels.compiled import Array, kernel
 from sketchcf.settings import MERSENNE_PRIME, SketchSettings
-from sketchcf.vocabulary import Vocabulary
 
 # The number of the empty name, which no event can rate. It stands in for unknown items.
 NO_ITEM = 0

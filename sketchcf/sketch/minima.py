@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.compiled import Array, kernel
+from sketchcf.kernels.compiled import Array, kernel
 from sketchcf.sketch.hashing import Family, position_values
 
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sketchcf.arrays import move, read, signed, write
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.names import MAX_ID_BYTES, Names, copy_name
+from sketchcf.events.id_column import MAX_ID_BYTES, Names, copy_name
+from sketchcf.events.times import NEVER
+from sketchcf.kernels.arrays import move, read, signed, write
+from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.sketch import seen
 from sketchcf.sketch.hashing import Items
 from sketchcf.sketch.sketches import NONE_DROPPED, Rules, Sketches
-from sketchcf.times import NEVER
 
 # Version 2 added inverted stamps. A record without one is still written as version 1.
 VERSION = 2

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.arrays import first_at_least, move
-from sketchcf.compiled import Array, kernel
+from sketchcf.kernels.arrays import first_at_least, move
+from sketchcf.kernels.compiled import Array, kernel
 from sketchcf.sketch import minima, seen
 from sketchcf.sketch.hashing import Family
 from sketchcf.sketch.minima import Minima

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.arrays import first_at_least, mix, move, signed
-from sketchcf.compiled import Array, inlined, kernel
+from sketchcf.kernels.arrays import first_at_least, mix, move, signed
+from sketchcf.kernels.compiled import Array, inlined, kernel
 
 FULL = 4096  # words; a filter of this size is the bitmap
 PROBES = 4

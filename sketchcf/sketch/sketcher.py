@@ -7,16 +7,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from sketchcf.compiled import Array
-from sketchcf.names import Names
-from sketchcf.profiles import Profiles
+from sketchcf.events.id_column import Names
+from sketchcf.events.times import NEVER
+from sketchcf.kernels.compiled import Array
 from sketchcf.settings import HashFamily, SketchSettings
 from sketchcf.sketch import records
 from sketchcf.sketch.grouping import Batch, UserEvents
 from sketchcf.sketch.hashing import Items, keyed_digests
+from sketchcf.sketch.profiles import Profiles
 from sketchcf.sketch.sketches import Rules, Sketches
 from sketchcf.sketch.update import updated
-from sketchcf.times import NEVER
 
 Fetch: TypeAlias = Callable[[list[bytes]], Sequence[bytes | None]]
 

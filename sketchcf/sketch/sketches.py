@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.compiled import Array, inlined
-from sketchcf.names import Names
+from sketchcf.events.id_column import Names
+from sketchcf.events.times import LATEST, SECOND
+from sketchcf.kernels.compiled import Array, inlined
 from sketchcf.settings import SketchSettings
-from sketchcf.times import LATEST, SECOND
 
 NONE_DROPPED = np.uint64(2**64 - 1)
 

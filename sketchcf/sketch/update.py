@@ -10,16 +10,16 @@ For each of a user's events, in order of arrival:
 
 from typing import Any
 
-from sketchcf.arrays import choose, move
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.events import IN_ORDER, RAISES, UNDATED
-from sketchcf.names import Names
+from sketchcf.events.checks import IN_ORDER, RAISES, UNDATED
+from sketchcf.events.id_column import Names
+from sketchcf.events.times import SLACK, TAGS
+from sketchcf.kernels.arrays import choose, move
+from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.sketch import retention, seen
 from sketchcf.sketch.grouping import UserEvents
 from sketchcf.sketch.hashing import NO_ITEM, Family, Items
 from sketchcf.sketch.retention import Scratch
 from sketchcf.sketch.sketches import NONE_DROPPED, Rules, Sketches, time_of
-from sketchcf.times import SLACK, TAGS
 
 _MILLISECOND = 10**6  # Kafka's times are no finer
 

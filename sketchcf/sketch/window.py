@@ -4,8 +4,8 @@ import heapq
 import time
 from collections import defaultdict
 
+from sketchcf.events.times import NEVER, SECOND
 from sketchcf.sketch.sketcher import Change
-from sketchcf.times import NEVER, SECOND
 
 # The stream's time is one that this many users have reached, so one wrong clock cannot move it.
 QUORUM = 3

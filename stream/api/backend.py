@@ -5,8 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
-from stream.api.pacing import Allowance
 from stream.api.refusals import Refusal
+from stream.http.throttle import Allowance
 
 if TYPE_CHECKING:
     from sketchcf.queries import Queries

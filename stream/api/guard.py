@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 
 from stream.api.messages import MAX_BODY_BYTES
 from stream.api.refusals import Refusal
-from stream.api.server import MAX_HEAD_BYTES, App, Message, Receive, Send, reply
 from stream.api.settings import is_loopback
+from stream.http.server import MAX_HEAD_BYTES, App, Message, Receive, Send, reply
 
 DOCUMENT_PATH = "/openapi.json"
 _BODY_SECONDS = 30

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from stream.api.backend import Backend
 from stream.api.guard import Guard
-from stream.api.server import App, serving_http
 from stream.api.settings import ApiSettings
-from stream.listening import listen
-from stream.metrics import Metrics
+from stream.http.listening import listen
+from stream.http.server import App, serving_http
+from stream.observability.metrics import Metrics
 
 if TYPE_CHECKING:
     from sketchcf.queries import Queries

@@ -11,7 +11,7 @@ import click
 from sketchcf.settings import ConflictingSettings
 from stream.cli.options import option
 from stream.errors import StreamError
-from stream.memory import collect_garbage_seldom
+from stream.worker.memory import collect_garbage_seldom
 
 # Command names and their modules. A module is imported when its command runs, and imports
 # its heavy parts inside the command, so that help and remote queries start quickly.
@@ -96,7 +96,7 @@ def sketchcf() -> None:
 
     Every option is also an environment variable, such as SKETCHCF_BROKERS, and a key of --config.
     """
-    from stream.logs import configure_logs
+    from stream.observability.logs import configure_logs
 
     configure_logs()
 
@@ -117,7 +117,7 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    from stream.logs import printable
+    from stream.observability.logs import printable
 
     click.echo(f"error: {printable(message)}", err=True)
     sys.exit(status)

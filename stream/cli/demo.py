@@ -25,7 +25,7 @@ def demo(brokers: str | None, kafka_config: Path | None, traffic: int | None, to
     """Stream made-up ratings, and watch one user's neighbors change. Needs no broker."""
     from stream.demo.stages import kafka_stage, local_stage
     from stream.demo.story import tell
-    from stream.steps.rehearsal import rehearse
+    from stream.steps.warm_up import rehearse
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     cluster = ClusterSettings(brokers, kafka_config) if brokers and brokers.strip() else None

@@ -13,11 +13,11 @@ from sketchcf.settings import HashFamily, Scheme, SketchSettings
 from stream.cli.options import option, options_of
 from stream.cli.tables import json_option, print_json, print_table
 from stream.errors import StreamError
-from stream.files import FileSettings, read_files, report
-from stream.formats.settings import FormatSettings
+from stream.input.files import FileSettings, read_files, report
+from stream.input.formats.settings import FormatSettings
 
 if TYPE_CHECKING:
-    from sketchcf.events import Events
+    from sketchcf.events.checks import Events
 
 _PLOT_KINDS = ".png", ".svg", ".pdf"
 _HEADINGS = {
@@ -101,7 +101,7 @@ def _check_plot(path: Path) -> None:
 
 def _read(paths: tuple[str, ...], formats: FormatSettings, files: FileSettings) -> tuple["Events", int]:
     """The events, and the number of rejected rows."""
-    from sketchcf.events import Events
+    from sketchcf.events.checks import Events
 
     parts, count, rejected = [], 0, 0
     for name, batch in read_files(paths, formats, files):

@@ -14,9 +14,9 @@ from sketchcf.results import NeighborList
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.cli.options import option, options_of
 from stream.errors import StreamError
-from stream.files import FileSettings
-from stream.formats import FormatSettings
-from stream.progress import with_progress
+from stream.input.files import FileSettings
+from stream.input.formats import FormatSettings
+from stream.observability.progress import with_progress
 from stream.settings import ListSettings
 
 
@@ -44,8 +44,8 @@ def ingest(
     files: FileSettings,
 ) -> None:
     """Apply files of ratings to a state directory, without Kafka. - is standard input."""
-    from stream.files.checking import CheckedFiles
-    from stream.runner import FileRunner
+    from stream.file_runner import FileRunner
+    from stream.input.files.checking import CheckedFiles
     from stream.state.opening import open_for_ingest
 
     if output and any(Path(output).resolve() == Path(path).resolve() for path in paths if path != "-"):

@@ -8,8 +8,8 @@ import click
 
 from sketchcf.settings import require_range
 from stream.cli.options import option, options_of
-from stream.files import FileSettings
-from stream.formats import FormatSettings
+from stream.input.files import FileSettings
+from stream.input.formats import FormatSettings
 from stream.kafka.settings import ClusterSettings, require_topic_name
 
 
@@ -44,7 +44,7 @@ def produce(
     files: FileSettings,
 ) -> None:
     """Send files of ratings to Kafka as JSON events. - is standard input."""
-    from stream.files.checking import CheckedFiles
+    from stream.input.files.checking import CheckedFiles
     from stream.kafka.produce import refuse_if_in_use, send_events
 
     with closing(CheckedFiles()) as checked:

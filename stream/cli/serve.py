@@ -31,11 +31,11 @@ def serve(
     stop = stop_signals()
     from stream.api.following import FollowedState
     from stream.api.service import serving_api
-    from stream.metrics import Metrics
-    from stream.probes import Health, serving_probes
+    from stream.observability.metrics import Metrics
+    from stream.observability.probes import Health, serving_probes
     from stream.state.opening import open_for_queries
     from stream.state.state import State
-    from stream.steps.rehearsal import rehearse
+    from stream.steps.warm_up import rehearse
 
     metrics, health = Metrics(), Health()
     metrics.drop_stream_metrics()

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from stream.cli.options import option
-from stream.logs import printable
+from stream.observability.logs import printable
 
 json_option = option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
 

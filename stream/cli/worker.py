@@ -14,7 +14,7 @@ import msgspec
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.api.settings import ApiSettings
 from stream.cli.options import option, options_of
-from stream.formats import FormatSettings
+from stream.input.formats import FormatSettings
 from stream.kafka.settings import ClusterSettings, TopicSettings, WorkerSettings
 from stream.settings import ListSettings, MetricsSettings
 
@@ -39,7 +39,7 @@ def worker(api: bool, port: ApiSettings, **settings: Any) -> None:
     stop = stop_signals()
     with ExitStack() as closing:
         serving = closing.enter_context(_worker_api(port)) if api else None
-        from stream.kafka.service import ServiceSettings, run_worker
+        from stream.worker.service import ServiceSettings, run_worker
 
         run_worker(ServiceSettings(**settings), stop, serving)
 
@@ -89,7 +89,7 @@ def topics(names: TopicSettings, sketch: SketchSettings, lists: ListSettings, as
 @options_of(TopicSettings, "names")
 def resume_input(cluster: ClusterSettings, names: TopicSettings) -> None:
     """Accept that unread input is gone, so that the workers can go on. Stop them first."""
-    from stream.kafka import deployment
+    from stream.deployment import deployment
     from stream.kafka.cluster import Cluster
 
     moved = deployment.resume_input(Cluster(cluster), names)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sketchcf.compiled import Array
-from sketchcf.events import Events, check
+from sketchcf.events.checks import Events, check
+from sketchcf.events.times import ReadingClock
+from sketchcf.kernels.compiled import Array
 from sketchcf.synthetic import generate
-from sketchcf.times import ReadingClock
 
 TASTES = "action", "anime", "classics", "comedy", "documentary", "horror", "romance", "western"
 USERS, ITEMS = 4000, 3000

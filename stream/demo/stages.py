@@ -11,19 +11,19 @@ from typing import TypeAlias
 
 import msgspec
 
-from sketchcf.events import Events
+from sketchcf.events.checks import Events
 from sketchcf.results import NeighborList
 from sketchcf.settings import SearchSettings, SketchSettings
-from stream.formats import FormatSettings
+from stream.file_runner import FileRunner
+from stream.input.formats import FormatSettings
 from stream.kafka.cluster import Cluster, TopicPlan
 from stream.kafka.produce import send_events
 from stream.kafka.reader import Reader, has_reached
-from stream.kafka.service import ServiceSettings, run_worker
 from stream.kafka.settings import ClusterSettings, TopicSettings, WorkerSettings
-from stream.kafka.vitals import Vitals
-from stream.runner import FileRunner
+from stream.observability.status import Vitals
 from stream.settings import ListSettings, MetricsSettings
 from stream.state.opening import open_for_ingest
+from stream.worker.service import ServiceSettings, run_worker
 
 # Sends events, waits until all has settled, and returns the lists that were published meanwhile.
 Stage: TypeAlias = Callable[[Iterable[Events]], list[NeighborList]]

@@ -8,7 +8,7 @@ from sketchcf.results import NeighborList
 from stream.cli.tables import print_table
 from stream.demo.crowd import TASTES, USERS, Crowd
 from stream.demo.stages import Stage
-from stream.progress import with_progress
+from stream.observability.progress import with_progress
 
 _NEWCOMER = "newcomer"
 _SHOWN = 5

@@ -1,1 +1,1 @@
-"""The Kafka worker, which drives the three steps from topics."""
+"""Kafka's clients: the cluster, readers, groups, transactions and topics."""

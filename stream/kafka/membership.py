@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from stream.errors import StreamError
 from stream.kafka.cluster import Cluster, Partition, Unreachable, refuse_if_denied
-from stream.metrics import Metrics
+from stream.observability.metrics import Metrics
 
 log = logging.getLogger(__name__)
 

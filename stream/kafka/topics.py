@@ -2,7 +2,7 @@
 
 import logging
 
-from sketchcf.names import MAX_ID_BYTES
+from sketchcf.events.id_column import MAX_ID_BYTES
 from sketchcf.settings import SketchSettings
 from sketchcf.sketch.records import largest_record
 from sketchcf.sketch.sketches import Rules

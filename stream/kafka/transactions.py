@@ -15,7 +15,7 @@ from stream.errors import StreamError
 from stream.kafka.cluster import Cluster, Offsets, Partition, refuse_if_denied
 from stream.kafka.membership import Membership
 from stream.kafka.reader import offset_of, partition_of
-from stream.metrics import Metrics
+from stream.observability.metrics import Metrics
 
 log = logging.getLogger(__name__)
 

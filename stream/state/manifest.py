@@ -6,8 +6,8 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 
 import msgspec
 
-from sketchcf.files import replacing
 from sketchcf.settings import SketchSettings
+from sketchcf.sketch.files import replacing
 from sketchcf.sketch.hashing import differences, fingerprint
 from sketchcf.sketch.records import NewerFormatError
 from stream.errors import StreamError

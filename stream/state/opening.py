@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sketchcf import columns
-from sketchcf.names import Names
+from sketchcf.events import columns
+from sketchcf.events.id_column import Names
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.errors import StreamError
 from stream.state.manifest import Manifest, read_manifest, require_usable

@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sketchcf.estimates import NOBODY
-from sketchcf.names import Names
+from sketchcf.events.id_column import Names
 from sketchcf.results import NeighborList
+from sketchcf.similarity.estimates import NOBODY
 from sketchcf.sketch.sketcher import SLICE
 from stream.state.state import State
 from stream.state.store import DEBTS, LISTS

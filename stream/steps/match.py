@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sketchcf.arrays import grown
-from sketchcf.compiled import Array
-from sketchcf.estimates import ESTIMATE, NOBODY, shrunk
-from sketchcf.listing import DECIMALS
-from sketchcf.names import Names
-from sketchcf.population import POOL, Population
+from sketchcf.events.id_column import Names
+from sketchcf.kernels.arrays import grown
+from sketchcf.kernels.compiled import Array
+from sketchcf.population.population import POOL, Population
+from sketchcf.similarity.estimates import ESTIMATE, NOBODY, shrunk
+from sketchcf.similarity.listing import DECIMALS
 from stream.settings import ListSettings
-from stream.steps.agenda import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
-from stream.steps.challenge import Challenge
 from stream.steps.partitioning import partitions_of
 from stream.steps.published import Published, parse_lists
 from stream.steps.rendering import render
+from stream.steps.reverse_search import Challenge
+from stream.steps.stale_lists import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
 
 _ESTIMATES_AT_ONCE = 400_000  # bounds a round's memory and its transaction
 # Working out which lists the changes concern visits every list, so it is rationed.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchcf.arrays import offsets_of
-from sketchcf.events import CODES, ERASE, IN_ORDER, OP_BITS, UNDATED, Events
-from sketchcf.names import MAX_ID_BYTES, Names
+from sketchcf.events.checks import CODES, ERASE, IN_ORDER, OP_BITS, UNDATED, Events
+from sketchcf.events.id_column import MAX_ID_BYTES, Names
+from sketchcf.kernels.arrays import offsets_of
 from sketchcf.sketch.records import FormatError, check_seal, sealed
 
 # Version 2 added flags to the ops. A record without any is still written as version 1.

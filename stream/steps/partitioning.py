@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sketchcf.arrays import read
-from sketchcf.compiled import Array, kernel
-from sketchcf.names import Names
+from sketchcf.events.id_column import Names
+from sketchcf.kernels.arrays import read
+from sketchcf.kernels.compiled import Array, kernel
 
 _SEED, _FACTOR, _LOW_32 = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from sketchcf.arrays import grown
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.estimates import ESTIMATE, NOBODY
-from sketchcf.listing import DECIMALS
-from sketchcf.names import Names
-from sketchcf.population import Population
+from sketchcf.events.id_column import Names
+from sketchcf.kernels.arrays import grown
+from sketchcf.kernels.compiled import Array, inlined, kernel
+from sketchcf.population.population import Population
 from sketchcf.results import NeighborList
+from sketchcf.similarity.estimates import ESTIMATE, NOBODY
+from sketchcf.similarity.listing import DECIMALS
 from sketchcf.sketch.records import FormatError
 
 # An estimate as published is a whole number of millionths from -1 to 1, or null: 21 bits.

@@ -5,11 +5,11 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from sketchcf.arrays import move, offsets_of, signed
-from sketchcf.compiled import Array, inlined, kernel
-from sketchcf.estimates import NOBODY
-from sketchcf.listing import DECIMALS
-from sketchcf.names import Names, spell
+from sketchcf.events.id_column import Names, spell
+from sketchcf.kernels.arrays import move, offsets_of, signed
+from sketchcf.kernels.compiled import Array, inlined, kernel
+from sketchcf.similarity.estimates import NOBODY
+from sketchcf.similarity.listing import DECIMALS
 
 _SCALE = 10**DECIMALS
 _ENCODER = msgspec.json.Encoder()

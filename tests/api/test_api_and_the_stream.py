@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from sketchcf import Model
-from sketchcf.names import Names
-from sketchcf.population import Population
-from sketchcf.profiles import renumber_items
+from sketchcf.events.id_column import Names
+from sketchcf.population.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.sketch.profiles import renumber_items
 from sketchcf.sketch.sketcher import fetch_nothing
 from stream.api.application import build_application
 from stream.api.backend import Backend

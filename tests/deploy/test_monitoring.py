@@ -11,7 +11,7 @@ import yaml
 
 from scripts.broker import free_port
 from sketchcf.synthetic import generate
-from stream.metrics import Metrics
+from stream.observability.metrics import Metrics
 from tests.deploy.support import CHECKOUT, DEPLOY, output_of, running, tool
 from tests.support.pipeline import Pipeline, wait_until
 

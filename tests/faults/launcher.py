@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from stream.cli import main
-from stream.kafka import inbox, ownership
 from stream.kafka.cluster import Cluster
-from stream.kafka.follower import Follower
-from stream.kafka.vitals import Vitals
+from stream.observability.status import Vitals
 from stream.state.store import Store
 from stream.steps import intake
 from stream.steps.match import Matcher
+from stream.worker import event_buffer, ownership
+from stream.worker.follower import Follower
 from tests.faults.traps import Traps
 
 _STEP_BY_SUFFIX = {"events": "intake", "rejected": "intake", "sketches": "sketch", "out": "match"}
@@ -93,9 +93,9 @@ def install(traps: Traps) -> None:
 def shrink_batches() -> None:
     """So that a few events take the paths of a large backlog."""
     replace(intake, "_ROUTED_AT_ONCE", 8)
-    replace(inbox, "_ROOM", 2000)
-    replace(inbox, "_AMPLE_EVENTS", 20)
-    replace(inbox, "_AMPLE_FOR_A_USER", 1)
+    replace(event_buffer, "_ROOM", 2000)
+    replace(event_buffer, "_AMPLE_EVENTS", 20)
+    replace(event_buffer, "_AMPLE_FOR_A_USER", 1)
 
 
 def replace(owner: object, name: str, value: object) -> None:

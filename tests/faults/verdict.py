@@ -10,7 +10,8 @@ from typing import Any
 
 import msgspec
 
-from sketchcf import Model, SketchSettings, archive
+from sketchcf import Model, SketchSettings
+from sketchcf.sketch import archive
 from sketchcf.sketch.sketcher import Sketcher
 from stream.state.store import Store, sketches_prefix
 from tests.support.oracle import Event, feed

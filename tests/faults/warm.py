@@ -4,10 +4,10 @@ import importlib
 
 from sketchcf.settings import SearchSettings
 from stream.settings import ListSettings
-from stream.steps.rehearsal import rehearse
+from stream.steps.warm_up import rehearse
 from tests.faults.fleet import VARIANTS
 
-for module in "stream.cli.worker", "stream.kafka.service", "structlog":
+for module in "stream.cli.worker", "stream.worker.service", "structlog":
     importlib.import_module(module)
 for settings in VARIANTS.values():
     rehearse(settings, SearchSettings(), ListSettings())

@@ -4,10 +4,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from sketchcf.events import Events
-from stream.batches import Decoded
-from stream.files import FileSettings, read_files
-from stream.formats import FormatSettings
+from sketchcf.events.checks import Events
+from stream.input.decoded import Decoded
+from stream.input.files import FileSettings, read_files
+from stream.input.formats import FormatSettings
 
 
 def read(*paths: Path | str, **settings: Any) -> Decoded:

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stream.errors import StreamError
-from stream.files import blocks
-from stream.formats.settings import MAX_RECORD_BYTES
+from stream.input.files import blocks
+from stream.input.formats.settings import MAX_RECORD_BYTES
 from tests.formats.support import causes, rows
 
 HEADER = "user,item,rating,timestamp\n"

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from sketchcf.reasons import Reason
-from sketchcf.times import SECOND
-from stream.batches import Rejection
+from sketchcf.events.reasons import Reason
+from sketchcf.events.times import SECOND
 from stream.errors import StreamError
-from stream.files import FileSettings, blocks, parquet, read_files, report
-from stream.formats import FormatSettings
-from stream.formats.canonical import encode_events
+from stream.input.decoded import Rejection
+from stream.input.files import FileSettings, blocks, parquet, read_files, report
+from stream.input.formats import FormatSettings
+from stream.input.formats.canonical import encode_events
 from tests.files.support import read
 from tests.formats.support import causes, rows
 from tests.support import datasets
@@ -70,7 +70,7 @@ def test_reading_does_not_import_pandas(tmp_path):
     for kind, content in KINDS.items():
         (tmp_path / kind).write_bytes(content)
     script = (
-        "import sys; from stream.files import *; from stream.formats import *;"
+        "import sys; from stream.input.files import *; from stream.input.formats import *;"
         "batches = list(read_files(sys.argv[1:], FormatSettings(), FileSettings()));"
         "print(len(batches), 'pandas' in sys.modules)"
     )

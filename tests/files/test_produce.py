@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from sketchcf.events import check
+from sketchcf.events.checks import check
 from stream.errors import StreamError
 from stream.kafka.cluster import Cluster, TopicPlan
 from stream.kafka.produce import send_events

@@ -11,10 +11,10 @@ from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-from sketchcf.events import OPS, Events
-from sketchcf.times import SECOND
-from stream.batches import Decoded
-from stream.formats import FormatSettings, make_decoder
+from sketchcf.events.checks import OPS, Events
+from sketchcf.events.times import SECOND
+from stream.input.decoded import Decoded
+from stream.input.formats import FormatSettings, make_decoder
 
 NOW = 1_750_000_000
 AVRO_RATING = {

@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sketchcf.events import CODES, IN_ORDER, check
-from sketchcf.times import SECOND
-from stream.formats.canonical import encode_events
+from sketchcf.events.checks import CODES, IN_ORDER, check
+from sketchcf.events.times import SECOND
+from stream.input.formats.canonical import encode_events
 from tests.formats.support import NOW, decode, rows
 
 

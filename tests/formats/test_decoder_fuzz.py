@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sketchcf.times import SECOND
-from stream.formats import FormatSettings, make_decoder
-from stream.formats.settings import REGISTRY_FORMATS
+from sketchcf.events.times import SECOND
+from stream.input.formats import FormatSettings, make_decoder
+from stream.input.formats.settings import REGISTRY_FORMATS
 from tests.formats.registry_server import RegistryServer
 from tests.formats.support import NOW, change, encoded, rows, writer
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from stream.formats.settings import REGISTRY_FORMATS
+from stream.input.formats.settings import REGISTRY_FORMATS
 from tests.formats.support import change, writer
 from tests.support.checks import assert_same_lists, lists_in, lists_of, model_of, rate
 from tests.support.pipeline import SKETCHCF, Pipeline, run_cli, wait_until

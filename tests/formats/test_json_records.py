@@ -1,8 +1,8 @@
 import pytest
 
-from sketchcf.reasons import Reason
-from stream.formats import FormatSettings
-from stream.formats.settings import MAX_RECORD_BYTES
+from sketchcf.events.reasons import Reason
+from stream.input.formats import FormatSettings
+from stream.input.formats.settings import MAX_RECORD_BYTES
 from tests.formats.support import NOW, causes, decode, rows
 from tests.support.oracle import standing
 

@@ -10,11 +10,11 @@ import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
 from google.protobuf import descriptor_pb2, text_format
 
-from sketchcf.times import SECOND
-from stream.batches import DecoderUnavailable
+from sketchcf.events.times import SECOND
 from stream.errors import StreamError
-from stream.formats import FormatSettings, make_decoder
-from stream.formats.settings import REGISTRY_FORMATS
+from stream.input.decoded import DecoderUnavailable
+from stream.input.formats import FormatSettings, make_decoder
+from stream.input.formats.settings import REGISTRY_FORMATS
 from tests.formats.support import AVRO_RATING, NOW, causes, change, decode, protobuf_class, rows, writer
 
 RATING = {"user": "u1", "item": "007", "rating": 0.0, "timestamp": 1_700_000_000}

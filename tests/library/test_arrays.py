@@ -2,8 +2,8 @@ import numpy as np
 import psutil
 import pytest
 
-from sketchcf.arrays import grown, reserved
-from sketchcf.profiles import HEAD
+from sketchcf.kernels.arrays import grown, reserved
+from sketchcf.sketch.profiles import HEAD
 
 
 @pytest.mark.parametrize("length", [10, 1_000_000])

@@ -4,9 +4,9 @@ import numba
 import numpy as np
 import pytest
 
-from sketchcf.arrays import move, read, write
-from sketchcf.compiled import inlined, kernel
-from sketchcf.index import lanes
+from sketchcf.kernels import simd
+from sketchcf.kernels.arrays import move, read, write
+from sketchcf.kernels.compiled import inlined, kernel
 
 pytestmark = pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="needs NUMBA_BOUNDSCHECK=1")
 
@@ -37,11 +37,11 @@ def move_to(data, at):
 
 
 def load_lanes(data, at):
-    return lanes.filled_words(lanes.load(data, at))
+    return simd.filled_words(simd.load(data, at))
 
 
 def store_lanes(data, at):
-    lanes.store(data, at, lanes.repeated(1))
+    simd.store(data, at, simd.repeated(1))
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ import pytest
 SOURCES = {
     "limits": "LIMIT = 1\nUNUSED = 0\nclass Plain: ...\n",
     "callee": (
-        "from sketchcf.compiled import inlined\nfrom stream.limits import LIMIT, Plain\n"
+        "from sketchcf.kernels.compiled import inlined\nfrom stream.limits import LIMIT, Plain\n"
         "@inlined\ndef limit(): return LIMIT + 10\n"
     ),
     "caller": (
-        "from sketchcf.compiled import kernel\nfrom stream.callee import limit\n"
+        "from sketchcf.kernels.compiled import kernel\nfrom stream.callee import limit\n"
         "@kernel\ndef second(values): return values[1] + limit()\n"
     ),
 }

@@ -6,16 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from sketchcf import SketchSettings, events
+from sketchcf import SketchSettings
 from sketchcf.evaluation.fitted import Fitted
 from sketchcf.evaluation.report import MAX_LIST, EvaluationSettings
 from sketchcf.evaluation.run import evaluate
 from sketchcf.evaluation.split import split, standing_ratings
+from sketchcf.events import checks
 from sketchcf.synthetic import generate
 
 
 def events_of(users, items, ratings, times=None, ops=None):
-    return events.check(users, items, ratings, times, ops, received=np.full(len(users), 10**18))[0]
+    return checks.check(users, items, ratings, times, ops, received=np.full(len(users), 10**18))[0]
 
 
 def rows_of(ratings):

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sketchcf import columns, times
-from sketchcf.events import ERASE, RATE, UNRATE, check
-from sketchcf.reasons import Reason
-from sketchcf.times import DAY, SECOND, ReadingClock
+from sketchcf.events import columns, times
+from sketchcf.events.checks import ERASE, RATE, UNRATE, check
+from sketchcf.events.reasons import Reason
+from sketchcf.events.times import DAY, SECOND, ReadingClock
 
 NOW = 1_750_000_000 * SECOND
 CONTAINERS = {

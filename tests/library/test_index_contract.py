@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sketchcf import Model, synthetic
-from sketchcf.estimates import NOBODY
-from sketchcf.index import lanes, lsh, postings, tiles
+from sketchcf.events.id_column import Names
+from sketchcf.index import lsh, postings, tiles
 from sketchcf.index.bands import Banding
-from sketchcf.names import Names
-from sketchcf.population import Population
+from sketchcf.kernels import simd
+from sketchcf.population.population import Population
+from sketchcf.similarity.estimates import NOBODY
 from tests.support import datasets
 from tests.support.histories import batches, histories
 from tests.support.oracle import feed
@@ -127,7 +128,7 @@ def test_items_that_share_rows(kind):
 
 
 def test_updates_erasures_and_newcomers_past_a_tile(kind):
-    random, first = np.random.default_rng(1), 2 * lanes.BITS - 30
+    random, first = np.random.default_rng(1), 2 * simd.BITS - 30
     model = generated(kind, users=first)
     indexes = [check(model).population.index]
     for step in range(14):

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from sketchcf import Model
-from sketchcf.intervals import _tau_spread
+from sketchcf.similarity.intervals import _tau_spread
 
 PAIRS = 250
 FAMILIES = [

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sketchcf import Model, UnknownUserError, lookalikes, pacing
+from sketchcf import Model, UnknownUserError
+from sketchcf.population import slicing
+from sketchcf.recommend import lookalikes
 from sketchcf.synthetic import generate
 
 
@@ -63,7 +65,7 @@ def test_users_may_be_renumbered_between_holds(seed_count, monkeypatch):
         model.erase(range(-500, 0))
         model._population.forget_departed()
 
-    monkeypatch.setattr(pacing, "pause", renumber)
+    monkeypatch.setattr(slicing, "pause", renumber)
     assert model.lookalikes(range(seed_count), 30) == before
     assert len(model) == 900
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sketchcf.names import Names
-from sketchcf.vocabulary import Vocabulary
+from sketchcf.events.id_column import Names
+from sketchcf.events.id_table import Vocabulary
 
 # Two bytes only, so that names often differ in just their length or one place.
 alike = st.lists(st.sampled_from([0, 1]), max_size=20).map(bytes)

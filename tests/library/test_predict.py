@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from sketchcf import Model, UnknownUserError
-from sketchcf.recommender import catalog, predict
-from sketchcf.recommender.scale import scale_of
+from sketchcf.population import item_totals
+from sketchcf.population.scale import scale_of
+from sketchcf.recommend import predict
 from sketchcf.synthetic import generate
 
 SETTINGS = [{}, {"scheme": "k-hash"}, {"search": "lsh", "lsh_threshold": 0.1}, {"window": "1d"}]
@@ -43,20 +44,23 @@ def plain_prediction(table, user, item, correlation):
 
     def item_bias(rated):
         excess = [
-            own[rated] - mean - damped([rating - mean for rating in own.values()], catalog._USER_DAMPING)
+            own[rated] - mean - damped([rating - mean for rating in own.values()], item_totals._USER_DAMPING)
             for own in lists.values()
             if rated in own
         ]
-        return damped(excess, catalog._ITEM_DAMPING)
+        return damped(excess, item_totals._ITEM_DAMPING)
 
     def expected(rater):
         own = lists.get(rater, {})
         biases = np.array([item_bias(rated) for rated in own])
         excess, center = np.array(list(own.values())) - mean - biases, biases.mean() if own else 0
-        spread = np.sum((biases - center) ** 2) + catalog._SLOPE_DAMPING * np.var(list(table.values()))
+        spread = np.sum((biases - center) ** 2) + item_totals._SLOPE_DAMPING * np.var(list(table.values()))
         tilt = excess @ (biases - center) / spread if spread else 0
         return (
-            mean + damped(excess, catalog._USER_DAMPING) + item_bias(item) + tilt * (item_bias(item) - center)
+            mean
+            + damped(excess, item_totals._USER_DAMPING)
+            + item_bias(item)
+            + tilt * (item_bias(item) - center)
         )
 
     weights = {}

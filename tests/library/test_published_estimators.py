@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from scipy import stats
 
 from sketchcf import LinearFunctions, Model
-from sketchcf.signatures import Collisions, Signature
+from sketchcf.similarity.signatures import Collisions, Signature
 from tests.support.histories import histories, sketch_settings
 from tests.support.oracle import Oracle, feed, item_hash, position_value
 

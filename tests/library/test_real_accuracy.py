@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from sketchcf import Model, SketchSettings, events
+from sketchcf import Model, SketchSettings
 from sketchcf.evaluation.fitted import Fitted
 from sketchcf.evaluation.report import EvaluationSettings
 from sketchcf.evaluation.run import Trial
 from sketchcf.evaluation.split import split
+from sketchcf.events import checks
 from sketchcf.sketch import seen
 from tests.support import datasets
 
@@ -16,7 +17,7 @@ KEYS = [f"key {number}" for number in range(5)]
 
 def events_of(data_dir, name):
     users, items, ratings, _ = datasets.load(data_dir, name)
-    return events.check(users, items, ratings, received=np.ones(len(users), np.int64))[0]
+    return checks.check(users, items, ratings, received=np.ones(len(users), np.int64))[0]
 
 
 def test_rmse_on_the_five_folds_of_movielens_100k(data_dir):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from sketchcf import Model
-from sketchcf.recommender.recommend import VOTERS
+from sketchcf.recommend.recommend import VOTERS
 from sketchcf.synthetic import generate
 
 SETTINGS = [{}, {"scheme": "k-hash"}, {"search": "lsh", "lsh_threshold": 0.1}, {"window": "1d"}]

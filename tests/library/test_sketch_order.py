@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sketchcf import Model, SketchSettings
 from sketchcf.evaluation.split import standing_ratings
-from sketchcf.times import NEVER, SECOND
+from sketchcf.events.times import NEVER, SECOND
 from tests.support.histories import LAST_TIME, batches, histories, sketch_settings
 from tests.support.oracle import Event, Oracle, Store, as_events, replayed, standing
 

@@ -5,9 +5,9 @@ import pytest
 from scipy import sparse, stats
 
 from sketchcf import Model, SearchSettings, SketchSettings
+from sketchcf.events.id_column import Names
 from sketchcf.index.bands import band_shape
 from sketchcf.index.lsh import BUCKET_CAP
-from sketchcf.names import Names
 from tests.support import datasets
 from tests.support.histories import KINDS
 

@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from sketchcf import LinearFunctions, Model, SketchSettings, archive, synthetic
+from sketchcf import LinearFunctions, Model, SketchSettings, synthetic
+from sketchcf.sketch import archive
 from sketchcf.sketch.records import FormatError, NewerFormatError, sealed
 from tests.support.histories import ITEMS, KINDS
 from tests.support.oracle import Event, Store

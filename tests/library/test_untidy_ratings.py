@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sketchcf import Model
-from sketchcf.recommender.scale import scale_of
+from sketchcf.population.scale import scale_of
 from sketchcf.synthetic import generate
 
 USERS, ITEMS, RATINGS = generate(300, 200, 30)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sketchcf.events import check
-from sketchcf.reasons import Reason
-from stream.batches import Decoded, Rejection
+from sketchcf.events.checks import check
+from sketchcf.events.reasons import Reason
+from stream.input.decoded import Decoded, Rejection
 from stream.steps.breaker import Breaker, Verdict
 from stream.steps.intake import IntakeBatch
 

@@ -7,20 +7,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sketchcf import Model, population
+from sketchcf import Model
+from sketchcf.population import population
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.records import FormatError
 from sketchcf.synthetic import generate
 from stream.settings import ListSettings
-from stream.steps import agenda, challenge, match
-from stream.steps.agenda import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
+from stream.steps import match, reverse_search, stale_lists
 from stream.steps.match import Matcher
+from stream.steps.stale_lists import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
 from tests.support.checks import assert_same_lists, lists_of
 
 
 @pytest.fixture(autouse=True)
 def without_pauses(monkeypatch):
-    monkeypatch.setattr(agenda, "SECONDS_BETWEEN_LISTS", 0)
+    monkeypatch.setattr(stale_lists, "SECONDS_BETWEEN_LISTS", 0)
     monkeypatch.setattr(match, "_SECONDS_BETWEEN_REVIEWS", 0)
 
 
@@ -88,7 +89,7 @@ def test_lists_settle_to_the_top_n_whenever_rounds_come(steps, min_change, schem
 
 
 def test_one_change_searches_few_lists_yet_finds_those_it_enters(monkeypatch):
-    monkeypatch.setattr(challenge, "_LISTS_AT_ONCE", 300)
+    monkeypatch.setattr(reverse_search, "_LISTS_AT_ONCE", 300)
     driven = Driven(ListSettings(5, 0))
     users, items, ratings = generate(2000, 500, 12, seed=2)
     driven.update(users, items, ratings)

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sketchcf import SketchSettings
-from sketchcf.events import CODES, Events, check
+from sketchcf.events.checks import CODES, Events, check
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.records import FormatError, NewerFormatError, sealed
 from sketchcf.sketch.sketcher import Sketcher
-from stream.batches import Decoded
+from stream.input.decoded import Decoded
 from stream.steps.intake import IntakeBatch
 from stream.steps.packing import pack, unpack
 from stream.steps.partitioning import partitions_of

@@ -7,9 +7,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sketchcf.estimates import ESTIMATE, NOBODY
-from sketchcf.listing import as_records
-from sketchcf.names import Names
+from sketchcf.events.id_column import Names
+from sketchcf.similarity.estimates import ESTIMATE, NOBODY
+from sketchcf.similarity.listing import as_records
 from stream.steps.rendering import render
 
 CORRELATIONS = st.floats(-1, 1) | st.sampled_from([np.nan, -4e-7, 1e-6, 0.9999996, 0.1234565])

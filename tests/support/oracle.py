@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sketchcf import Model, SketchSettings
-from sketchcf.events import CODES, IN_ORDER, UNDATED, Events
-from sketchcf.names import Names
+from sketchcf.events.checks import CODES, IN_ORDER, UNDATED, Events
+from sketchcf.events.id_column import Names
+from sketchcf.events.times import NEVER
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.sketcher import Sketcher
-from sketchcf.times import NEVER
 
 _WORD = 2**64 - 1
 _PRIME = 2**31 - 1

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sketchcf.events import ERASE, RATE, check
-from sketchcf.times import ReadingClock
+from sketchcf.events.checks import ERASE, RATE, check
+from sketchcf.events.times import ReadingClock
 from stream.kafka.produce import send_events
 from stream.kafka.settings import ClusterSettings
 from tests.support.broker import shared_broker

@@ -34,7 +34,7 @@ def test_a_backlog_of_many_users_gathers_for_longer_up_to_a_limit(pipeline, most
     pipeline.send([rate(user, item) for item in range(300) for user in range(200)], partition=0)
     scaled_down = launcher(
         "from stream.kafka import applier, forwarder",
-        "forwarder.GATHERING_SECONDS = applier._LEAST_PILE_SECONDS = 0",
+        "intake_stage.GATHERING_SECONDS = applier._LEAST_PILE_SECONDS = 0",
         f"applier._PILE_SECONDS_FOR_A_USER, applier._MOST_PILE_SECONDS = 1, {most_seconds}",
     )
     worker = pipeline.start("--partitions", 2, launcher=scaled_down)
@@ -46,8 +46,9 @@ def test_a_backlog_of_many_users_gathers_for_longer_up_to_a_limit(pipeline, most
 GAP_IN_FETCHING = """
 import time
 from stream.cli import main
-from stream.kafka import forwarder, reader
-forwarder.GATHERING_SECONDS, take, resumes = 0, reader.Reader._take, []
+from stream.worker import intake_stage
+from stream.kafka import reader
+intake_stage.GATHERING_SECONDS, take, resumes = 0, reader.Reader._take, []
 
 def take_with_a_gap(self, count, wait):
     if count == reader.CHUNK and sum(self.positions.values()) > 20_000:
@@ -79,7 +80,7 @@ def test_another_producers_open_transaction_does_not_prolong_a_backlog(pipeline)
     assert producer.flush(60) == 0
     patient = launcher(
         "from stream.kafka import applier, forwarder",
-        "forwarder.GATHERING_SECONDS, applier._LEAST_PILE_SECONDS = 0, 300",
+        "intake_stage.GATHERING_SECONDS, applier._LEAST_PILE_SECONDS = 0, 300",
     )
     worker = pipeline.start(launcher=patient)
     worker.wait_ready()
@@ -102,7 +103,7 @@ def test_piles_that_fill_up_lose_no_event(pipeline):
 def test_events_sent_ahead_are_taken_back_when_their_batch_is_held(pipeline):
     pipeline.send([*(rate(n, "i") for n in range(90)), *[b"junk"] * 45_000], partition=0)
     # However slow the machine, the good records and the bad share a batch.
-    whole = "from stream.kafka import forwarder; forwarder.GATHERING_SECONDS = 8"
+    whole = "from stream.kafka import forwarder; intake_stage.GATHERING_SECONDS = 8"
     chunks = "from stream.kafka.reader import Reader as R; R.chunks.__defaults__ = 0, 90, None, 0.05"
     delivered = (
         "from stream.kafka.transactions import Transactions as T; send = T.send; "

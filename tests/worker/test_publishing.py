@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from confluent_kafka import Producer
 
-from sketchcf.names import Names
+from sketchcf.events.id_column import Names
 from sketchcf.synthetic import generate
 from stream.steps.partitioning import partitions_of
 from tests.support.checks import assert_same_lists, lists_of, model_of, rate, rating_events

@@ -51,7 +51,7 @@ def test_a_lagging_partition_does_not_lose_its_users(pipeline):
     pipeline.send([rate(user, "new", 3, START + 95 * DAY) for user in ("slow", "slower")], partition=0)
     pipeline.send([rate(user, "other", 3, START + 100 * DAY) for user in "abc"], partition=1)
     # Without piling up, events are applied and the clock moves long before the backlog ends.
-    eager = "import stream.kafka.applier as a, stream.cli as c; a._MOST_PILE_SECONDS = 0; c.main()"
+    eager = "import stream.worker.sketch_stage as a, stream.cli as c; a._MOST_PILE_SECONDS = 0; c.main()"
     pipeline.start(*OPTIONS, launcher=[worker.command[0], "-c", eager])
     pipeline.settle()
     history = pipeline.history()

@@ -1,0 +1,1 @@
+"""Columns of IDs, ratings and times, and the checks on them."""

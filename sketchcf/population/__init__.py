@@ -1,0 +1,1 @@
+"""Who is stored, with the index and the totals for each item."""

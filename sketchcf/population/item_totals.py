@@ -1,0 +1,227 @@
+"""What the profiles say of each item and of ratings as a whole, kept current as they change."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sketchcf.index.derived import Maintained
+from sketchcf.kernels.arrays import grown, offsets_of
+from sketchcf.kernels.compiled import Array, inlined, kernel
+from sketchcf.population.population import Population
+from sketchcf.population.scale import scale_of
+from sketchcf.sketch.hashing import Family, position_values
+from sketchcf.sketch.profiles import Profiles, grades_of, items_of, level_of, levels_of
+
+# A bias from this many ratings counts half.
+_USER_DAMPING, _ITEM_DAMPING = 5.0, 5.0
+# Draws a user's slope toward 1, in units of the ratings' variance.
+_SLOPE_DAMPING = 12.0
+# Over an item's raters: their count, how far they rated it above their own damped mean, and how much
+# of that mean is the global one. Keeping the last apart lets the global mean move without a rebuild.
+_SUMS = np.dtype([("raters", "i8"), ("excess", "f8"), ("global_share", "f8")], align=True)
+_THETA_BINS = 1024
+_BIN = np.dtype([("users", "i8"), ("sizes", "i8")])
+# A heavy user is taken to rate an item at most this many times as often as those in whose sketches it shows.
+_MOST_EAGER = 32
+# Sums that once held a rating this many times larger than any present one have lost digits.
+_TOLERATED_PEAK = 1024
+
+
+class Baseline(NamedTuple):
+    """A rating is expected at the mean, plus the user's bias, plus the item's times the user's slope."""
+
+    sums: Array
+    mean: float
+    slope_damping: float
+    lowest: float
+    highest: float
+
+
+@inlined
+def on_scale(baseline: Baseline, rating: float) -> float:
+    """A wild rating counts as the end of the scale, and no prediction lies beyond that."""
+    return max(baseline.lowest, min(baseline.highest, rating))
+
+
+@inlined
+def item_bias(baseline: Baseline, item: Any) -> float:
+    sums = baseline.sums[item]
+    return (
+        (sums.raters > 0) * (sums.excess - baseline.mean * sums.global_share) / (sums.raters + _ITEM_DAMPING)
+    )
+
+
+@kernel
+def user_line(baseline: Baseline, profiles: Profiles, user: int) -> tuple[float, float]:
+    """The user's expected rating as intercept + slope * item bias. Some follow the crowd more than others."""
+    items, levels, grades = items_of(profiles, user), levels_of(profiles, user), grades_of(profiles, user)
+    biases = squares = excesses = products = 0.0
+    for i in range(len(items)):
+        bias = item_bias(baseline, items[i])
+        excess = on_scale(baseline, grades[level_of(levels, i)]) - baseline.mean - bias
+        biases, squares = biases + bias, squares + bias * bias
+        excesses, products = excesses + excess, products + excess * bias
+    center = biases / len(items)
+    spread = squares - center * biases + baseline.slope_damping
+    tilt = (products - center * excesses) / spread if spread > 0 else 0.0
+    return baseline.mean + excesses / (len(items) + _USER_DAMPING) - tilt * center, 1 + tilt
+
+
+class _Tallies(NamedTuple):
+    sums: Array  # by item
+    lows: Array  # by user; NaN for one who is gone
+    highs: Array
+    bins: Array  # by theta: how many users, and their sizes added up
+
+
+class Catalog(Maintained):
+    def __init__(self, population: Population) -> None:
+        self._population = population
+        self._cutoffs = np.zeros(0)
+        self._count_everyone()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._tallies) + self._cutoffs.nbytes
+
+    def prefers_rebuild(self, changes: int) -> bool:
+        return changes > self._population.size // 2
+
+    def remove(self, users: Array) -> None:
+        self._tally(users, -1)
+
+    def add(self, users: Array) -> None:
+        _note_extremes(self._population.profiles, users, self._grown())
+        self._tally(users, 1)
+
+    def baseline(self) -> Baseline:
+        """Someone must have a rating."""
+        if not self._scale_is_current:
+            self._rescale()
+        mean, mean_square = (total / self._entries for total in (self._total, self._squares))
+        return Baseline(
+            self._grown().sums, mean, _SLOPE_DAMPING * max(mean_square - mean**2, 0.0), *self._scale
+        )
+
+    def cutoffs(self) -> Array:
+        """For each item, the theta above which a rater's sketch shows it."""
+        items, known = self._population.items, len(self._cutoffs)
+        if known < items.size:
+            new = items.hashes[known : items.size] / 2.0**64
+            if positions := self._population.profiles.positions:
+                _positional_cutoffs(items.family, known, np.empty(positions, np.uint64), new)
+            self._cutoffs = np.concatenate([self._cutoffs, np.minimum(new, np.nextafter(1, 0))])
+        return self._cutoffs
+
+    def popularity(self) -> tuple[Array, Array]:
+        """The items that someone holds, and the estimated share of users who have rated each."""
+        raters = self._grown().sums["raters"]
+        items = np.flatnonzero(raters)
+        # Sketches hide the same items from all heavy users. Those are taken to rate an item as often,
+        # for their size, as the users in whose sketches it shows. But nobody rates it more than once,
+        # so sizes count only up to a cap.
+        bins, raters = self._tallies.bins, raters[items]
+        users, sizes = offsets_of(bins["users"]), offsets_of(bins["sizes"])  # of all lower bins
+        first = (self.cutoffs()[items] * _THETA_BINS).astype(np.int64)
+        showing = np.maximum(sizes[-1] - sizes[first], raters)
+        cap = showing / np.maximum(raters, (users[-1] - users[first]) / _MOST_EAGER)
+        descending = np.maximum.accumulate((bins["sizes"] / np.maximum(bins["users"], 1))[::-1])[::-1]
+        capped = np.minimum(np.searchsorted(-descending, -cap), first)
+        hidden = np.minimum(users[capped] * cap, sizes[capped]) + sizes[first] - sizes[capped]
+        return items, np.minimum(raters * (1 + hidden / showing) / self._population.size, 1)
+
+    def _count_everyone(self) -> None:
+        lows, highs = np.zeros((2, 0), np.float32)
+        self._tallies = _Tallies(np.zeros(0, _SUMS), lows, highs, np.zeros(_THETA_BINS + 1, _BIN))
+        self._total, self._squares, self._entries = 0.0, 0.0, 0
+        members = self._population.members()
+        _note_extremes(self._population.profiles, members, self._grown())
+        self._scale = self._present_scale() if len(members) else (0.0, 0.0)
+        self._peak = max(map(abs, self._scale))
+        self._tally(members, 1)
+        self._scale_is_current = True
+
+    def _present_scale(self) -> tuple[float, float]:
+        present = ~np.isnan(self._tallies.lows)
+        return scale_of(self._tallies.lows[present], self._tallies.highs[present])
+
+    def _rescale(self) -> None:
+        """Sums hold ratings as cut to the scale. When that moves, those whom it cuts are counted again."""
+        old, new = self._scale, self._present_scale()
+        self._peak = max(self._peak, *map(abs, new))
+        if self._peak > _TOLERATED_PEAK * max(map(abs, new)):
+            self._count_everyone()
+        elif new != old:
+            below = (new[0] != old[0]) & (self._tallies.lows <= max(old[0], new[0]))
+            above = (new[1] != old[1]) & (self._tallies.highs >= min(old[1], new[1]))
+            cut = np.flatnonzero(below | above)
+            self._tally(cut, -1)
+            self._scale = new
+            self._tally(cut, 1)
+        self._scale_is_current = True
+
+    def _grown(self) -> _Tallies:
+        sums, lows, highs, bins = self._tallies
+        users, items = self._population.users.size, self._population.items.size
+        if users > len(lows) or items > len(sums):
+            self._tallies = _Tallies(
+                grown(sums, items), grown(lows, users, np.nan), grown(highs, users, np.nan), bins
+            )
+        return self._tallies
+
+    def _tally(self, users: Array, sign: int) -> None:
+        tallies = self._grown()
+        baseline = Baseline(tallies.sums, 0.0, 0.0, *self._scale)
+        total, squares, entries = _tally(self._population.profiles, users, sign, baseline, tallies.bins)
+        self._total += sign * total
+        self._squares += sign * squares
+        self._entries += sign * entries
+        self._scale_is_current = False
+
+
+@kernel
+def _note_extremes(profiles: Profiles, users: Array, tallies: _Tallies) -> None:
+    for user in users:
+        grades = grades_of(profiles, user)
+        tallies.lows[user] = grades[0] if len(grades) else np.nan
+        tallies.highs[user] = grades[-1] if len(grades) else np.nan
+
+
+@kernel
+def _tally(
+    profiles: Profiles, users: Array, sign: int, baseline: Baseline, bins: Array
+) -> tuple[float, float, int]:
+    """Count users in or out of the baseline's sums. Returns their ratings' sum, sum of squares and count."""
+    total, squares, entries = 0.0, 0.0, 0
+    for user in users:
+        items, head, grades = items_of(profiles, user), profiles.heads[user], grades_of(profiles, user)
+        if not len(items):
+            continue
+        own, levels = 0.0, levels_of(profiles, user)
+        for i in range(len(items)):
+            rating = on_scale(baseline, grades[level_of(levels, i)])
+            own, squares = own + rating, squares + rating**2
+        damped = len(items) + _USER_DAMPING
+        for i in range(len(items)):
+            sums = baseline.sums[items[i]]
+            sums.raters += sign
+            sums.excess += sign * (on_scale(baseline, grades[level_of(levels, i)]) - own / damped)
+            sums.global_share += sign * _USER_DAMPING / damped
+        # Under k-hash theta is an estimate, but so few items all but surely hold a position each.
+        whole = 8 * len(items) <= profiles.positions
+        own_bin = bins[_THETA_BINS if whole else np.int64(head.theta * _THETA_BINS)]
+        own_bin.users += sign
+        own_bin.sizes += sign * np.int64(head.size)
+        total, entries = total + own, entries + len(items)
+    return total, squares, entries
+
+
+@kernel
+def _positional_cutoffs(family: Family, first: int, values: Array, cutoffs: Array) -> None:
+    """Under k-hash an item shows mostly through its smallest value. This is that value's quantile."""
+    for i in range(len(cutoffs)):
+        position_values(family, first + i, values)
+        smallest = values[0]
+        for value in values:
+            smallest = min(smallest, value)
+        cutoffs[i] = 1 - (1 - smallest / np.float64(family.prime + np.uint64(1))) ** len(values)

@@ -1,0 +1,114 @@
+"""Where a `Model` keeps its sketches.
+
+A sketch is kept either as a sealed record, or open: as its arrays, by user number. Reading and writing
+a record takes longer than the update itself, so a sketch that has changed stays open. Open ones hold item
+and user numbers, and must be sealed before either are given anew.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sketchcf.events.id_column import Names
+from sketchcf.events.times import NEVER
+from sketchcf.kernels.arrays import grown
+from sketchcf.kernels.compiled import Array
+from sketchcf.population.population import Population
+from sketchcf.sketch import records
+from sketchcf.sketch.grouping import Batch
+from sketchcf.sketch.sketcher import SLICE, Change
+from sketchcf.sketch.sketches import ENTRY, HEAD, NONE_DROPPED, Sketches
+
+
+class Shelf:
+    def __init__(self, population: Population) -> None:
+        self._population, self._sketcher = population, population.sketcher
+        self._sealed: dict[bytes, bytes] = {}
+        self._clear_open()
+
+    def fetch(self, keys: list[bytes]) -> list[bytes | None]:
+        """Sealed records."""
+        return [*map(self._sealed.get, keys)]
+
+    def put(self, change: Change) -> None:
+        """Take in changed records, whose sketches are not open."""
+        for key, record in change.records.items():
+            if record is None:
+                del self._sealed[key]
+            else:
+                self._sealed[key] = record
+        self._population.load(change)
+
+    def apply(self, batch: Batch, horizon: int) -> None:
+        if self._population.window:  # which finds what is due by its record's key
+            for change in self._sketcher.apply(batch, self.fetch, horizon):
+                self.put(change)
+            return
+        for names, events in self._sketcher.slices(batch):
+            users = self._opened(names)
+            new = self._sketcher.updated(self._gather(users, names), names, events, horizon)
+            self._keep_open(users, new)
+            self._population.load(self._sketcher.change([], {}, new))
+
+    def sketch_of(self, name: Names) -> Sketches:
+        """With every item numbered, which a signature needs. Whoever holds a `Model`'s lock is its writer."""
+        (user,) = users = self._population.users.find(name)
+        if 0 <= user < len(self._is_open) and self._is_open[user]:
+            return self._gather(users, name)
+        return self._sketcher.decode(self.fetch(self._sketcher.keys_of(name.to_bytes())))
+
+    def records(self) -> dict[bytes, bytes]:
+        return self._sealed | dict(self._open_records())
+
+    def seal(self) -> None:
+        self._sealed.update(self._open_records())
+        self._clear_open()
+
+    def _clear_open(self) -> None:
+        self._is_open, self._heads = np.zeros(0, bool), np.zeros(0, HEAD)
+        self._entries, self._seen = np.zeros((2, 0), object)  # the bytes of each user's
+
+    def _opened(self, names: Names) -> Array:
+        """The users' numbers, once all their sketches are open."""
+        users, size = self._population.number(names), self._population.users.size
+        self._is_open, self._heads = grown(self._is_open, size), grown(self._heads, size)
+        self._entries, self._seen = grown(self._entries, size), grown(self._seen, size)
+        closed = np.flatnonzero(~self._is_open[users])
+        if len(closed) and self._sealed:
+            keys = self._sketcher.keys_of(names.take(closed).to_bytes())
+            self._keep_open(users[closed], self._sketcher.decode(self.fetch(keys)))
+            for key in keys:
+                self._sealed.pop(key, None)
+        elif len(closed):
+            self._heads[users[closed]] = NONE_DROPPED, NEVER, NEVER
+            self._entries[users[closed]] = self._seen[users[closed]] = b""
+        return users
+
+    def _gather(self, users: Array, names: Names) -> Sketches:
+        entries, seen = (Names.of_bytes(pieces[users].tolist()) for pieces in (self._entries, self._seen))
+        return Sketches(
+            names,
+            self._heads[users],
+            entries.offsets // ENTRY.itemsize,
+            entries.data.view(ENTRY),
+            seen.offsets // 4,
+            seen.data.view(np.uint32),
+        )
+
+    def _keep_open(self, users: Array, sketches: Sketches) -> None:
+        self._is_open[users], self._heads[users] = True, sketches.heads
+        self._entries[users] = _pieces(sketches.offsets, sketches.entries)
+        self._seen[users] = _pieces(sketches.seen_offsets, sketches.seen)
+
+    def _open_records(self) -> Iterator[tuple[bytes, bytes]]:
+        everyone = np.flatnonzero(self._is_open)
+        for first in range(0, len(everyone), SLICE):
+            users = everyone[first : first + SLICE]
+            names = self._population.users.names.take(users)
+            encoded = records.encode(self._gather(users, names), self._sketcher.items)
+            yield from zip(self._sketcher.keys_of(names.to_bytes()), encoded, strict=True)
+
+
+def _pieces(offsets: Array, values: Array) -> Array:
+    pieces = Names(offsets * values.itemsize, values.view(np.uint8)).to_bytes()
+    return np.fromiter(pieces, object, len(pieces))

@@ -1,0 +1,192 @@
+"""Everyone's profiles, with the index over them.
+
+One thread writes, and may read as it likes. Other threads hold `lock` for the whole of a query.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numpy as np
+
+from sketchcf.events.id_column import Names
+from sketchcf.events.id_table import Vocabulary
+from sketchcf.index.bands import check_bands
+from sketchcf.index.base import Index
+from sketchcf.index.derived import Derived, Maintained
+from sketchcf.index.lsh import LshIndex
+from sketchcf.index.positional import PositionalIndex
+from sketchcf.index.postings import PostingsIndex, is_sparse
+from sketchcf.index.scan import ScanIndex
+from sketchcf.kernels.compiled import Array
+from sketchcf.kernels.threads import cores_given, spread
+from sketchcf.settings import Ranking, SearchSettings, SketchSettings
+from sketchcf.similarity.estimates import ESTIMATE, NOBODY, best_correlated, estimate
+from sketchcf.sketch.hashing import NO_ITEM
+from sketchcf.sketch.profiles import Profiles, ProfileTable, count_raters, renumber_items
+from sketchcf.sketch.sketcher import Change, Sketcher
+from sketchcf.sketch.window import Window
+
+D = TypeVar("D", bound=Derived)
+T = TypeVar("T")
+
+# Ranking by correlation chooses among this many times the wanted number, taken by overlap.
+POOL = 10
+_ESTIMATES_AT_ONCE = 10_000  # few enough for the processor's cache
+# Unused names are forgotten once they outnumber both the used ones and this.
+_SPARE_NAMES = 20_000
+
+
+class Population:
+    def __init__(self, sketch: SketchSettings, search: SearchSettings) -> None:
+        check_bands(sketch, search)
+        self.sketch_settings, self.search_settings = sketch, search
+        self.threads = search.threads or cores_given()
+        self.sketcher = Sketcher(sketch)
+        self.items, self.lock = self.sketcher.items, self.sketcher.lock
+        self.window = Window(sketch.window_seconds) if sketch.window_seconds else None
+        self.users = Vocabulary()
+        self.table = ProfileTable(sketch.k * self.sketcher.rules.positional)
+        self.size = 0  # users with a live entry
+        self._derived: dict[Callable[..., Derived], Derived] = {}
+        self._items_in_use = 0  # at the last count
+
+    @property
+    def profiles(self) -> Profiles:
+        return self.table.profiles
+
+    @property
+    def nbytes(self) -> int:
+        parts = [self.users, self.items, self.table, *list(self._derived.values())]
+        return sum(part.nbytes for part in parts)  # type: ignore[attr-defined]
+
+    def members(self) -> Array:
+        """The numbers of the users who have a live entry."""
+        return np.flatnonzero(self.profiles.heads["count"])
+
+    def find(self, names: Names) -> Array:
+        """User numbers, with NOBODY for those who have no live entry."""
+        users = self.users.find(names)
+        known = users != NOBODY
+        known[known] = self.profiles.heads["count"][users[known]] > 0
+        return np.where(known, users, NOBODY)
+
+    def number(self, names: Names) -> Array:
+        """User numbers, for unknown users too."""
+        with self.lock:
+            users = self.users.add(names)
+            self.table.grow(self.users.size)
+            return users
+
+    def load(self, change: Change, partition: int = 0) -> Array:
+        """Take in committed sketches. Returns the users whose profile changed."""
+        if self.window:
+            self.window.follow(change, partition)
+        with self.lock:
+            users = self.number(change.users)
+            rows = self.table.differing(users, change.profiles)
+            users = users[rows]
+            if len(users):
+                self._replace(users, change.profiles, rows)
+            return users
+
+    def _replace(self, users: Array, batch: Profiles, rows: Array) -> None:
+        kept = {
+            build: derived
+            for build, derived in self._derived.items()
+            if isinstance(derived, Maintained) and not derived.prefers_rebuild(len(users))
+        }
+        self._derived = dict(kept)
+        for derived in kept.values():
+            derived.remove(users)
+        self.size += int(np.count_nonzero(batch.heads["count"][rows]))
+        self.size -= int(np.count_nonzero(self.profiles.heads["count"][users]))
+        self.table.put(users, batch, rows)
+        for derived in kept.values():
+            derived.add(users)
+
+    def derived(self, build: Callable[["Population"], D]) -> D:
+        """The current structure that `build` makes."""
+        with self.lock:
+            if build not in self._derived:
+                self._derived[build] = build(self)
+            return cast(D, self._derived[build])
+
+    @property
+    def index(self) -> Index:
+        return self.derived(Population._index_everyone)
+
+    def _index_everyone(self) -> Index:
+        return self.index_over(self.members())
+
+    def index_over(self, members: Array) -> Index:
+        """A new index of these users, of the kind that the settings ask for."""
+        if self.search_settings.search == "lsh":
+            return LshIndex(self.table, self.items, members, self.sketch_settings, self.search_settings)
+        if self.profiles.positions:
+            return PositionalIndex(self.table, self.items, members)
+        sparse = is_sparse(self.profiles, members, self.items.size)
+        return (PostingsIndex if sparse else ScanIndex)(self.table, self.items, members)
+
+    def compare(self, users: Array, others: Array) -> Array:
+        """Estimates between each of `users` and their row of `others`."""
+        estimates = np.zeros(others.shape, ESTIMATE)
+        estimates["user"] = others
+        estimate(self.profiles, users, estimates, self.items.size, self.sketch_settings.k)
+        return estimates
+
+    def neighbors(self, users: Array, n: int, rank_by: Ranking, listed: Array | None = None) -> Array:
+        """Each user's n best, as a row of estimates. Users who are `listed` win ties in overlap."""
+        # NumPy copies bytes ten times as fast as it does fields.
+        parts = self.map_neighbors(lambda _, estimates: estimates.view(np.uint8), users, n, rank_by, listed)
+        return np.concatenate(parts).view(ESTIMATE) if parts else np.empty((0, n), ESTIMATE)
+
+    def map_neighbors(
+        self,
+        use: Callable[[Array, Array], T],
+        users: Array,
+        n: int,
+        rank_by: Ranking,
+        listed: Array | None = None,
+    ) -> list[T]:
+        """What `use` makes of some users and their `neighbors`, part by part, while other threads work on."""
+        by_overlap = rank_by == "jaccard"
+        # A pool must not depend on what was listed, or a restart would choose anew.
+        width, listed = (n, listed) if by_overlap else (POOL * n, None)
+        found = self.index.search(
+            self.profiles, users, width, selves=users, listed=listed, threads=self.threads
+        )
+
+        def finish(some: slice) -> T:
+            estimates = self.compare(users[some], found.users[some])
+            return use(users[some], estimates if by_overlap else best_correlated(estimates, rank_by, n))
+
+        return spread(finish, len(users), self.threads, max(1, _ESTIMATES_AT_ONCE // width))
+
+    def tidy_items(self, beforehand: Callable[[], None] = lambda: None) -> None:
+        """Forget items that no profile holds, once there are many. No change may be pending."""
+        if self.items.size <= self._items_in_use + max(self._items_in_use, _SPARE_NAMES):
+            return
+        raters = np.zeros(self.items.size, np.int64)
+        count_raters(self.profiles, self.members(), raters)
+        raters[NO_ITEM] = 1
+        self._items_in_use = int(np.count_nonzero(raters))
+        if self._items_in_use > 0.75 * self.items.size:
+            return
+        with self.lock:
+            beforehand()
+            self._derived = {}
+            renumber_items(self.profiles, np.cumsum(raters > 0) - 1)
+            self.items.keep(np.flatnonzero(raters))
+
+    def has_many_departed(self) -> bool:
+        return self.users.size - self.size > max(self.size, _SPARE_NAMES)
+
+    def forget_departed(self, pinned: Array | None = None) -> Array:
+        """Forget users who are gone, except the pinned. Returns the old number of each that stays."""
+        kept = self.members() if pinned is None else np.union1d(self.members(), pinned)
+        with self.lock:
+            self._derived = {}
+            names, self.users = self.users.names.take(kept), Vocabulary()
+            self.users.add(names)
+            self.table.keep(kept)
+        return kept

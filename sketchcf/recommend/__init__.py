@@ -1,0 +1,1 @@
+"""Predictions, recommendations and lookalikes, from the population."""

@@ -1,0 +1,100 @@
+"""The users most like any of a set of seeds."""
+
+import heapq
+
+import numpy as np
+
+from sketchcf.events.id_column import Names
+from sketchcf.kernels.compiled import Array
+from sketchcf.population.population import Population
+from sketchcf.population.slicing import Reading, paced, pause
+from sketchcf.results import Lookalike
+from sketchcf.similarity.estimates import NOBODY
+
+# Seeds in one index. An index does not outlast a hold of the lock, so it must be quick to build.
+_SEEDS_AT_ONCE = 8192
+_PLACES_AT_ONCE = 2**20  # in the seeds' lists
+
+
+class _Leaders:
+    """The best matches so far, by name. As in an index, priority breaks ties: the user's, then the seed's."""
+
+    def __init__(self, n: int) -> None:
+        self._n = n
+        self._matches: dict[str, tuple[float, int, int, str]] = {}
+        self.floor = 0.0  # no lower score can be among the best
+
+    def offer(self, population: Population, users: Array, seeds: Array, scores: Array) -> None:
+        kept = (scores > 0) & (scores >= self.floor)
+        users, seeds, scores = users[kept], seeds[kept], scores[kept]
+        priorities, names = population.profiles.heads["priority"], population.users.names
+        order = np.lexsort((priorities[seeds], priorities[users], scores))[::-1]
+        rows = order[np.sort(np.unique(users[order], return_index=True)[1])[: self._n]]
+        users, seeds = users[rows], seeds[rows]
+        ranks = scores[rows].tolist(), priorities[users].tolist(), priorities[seeds].tolist()
+        matches = zip(*ranks, names.take(seeds).to_text(), strict=True)
+        for user, match in zip(names.take(users).to_text(), matches, strict=True):
+            self._matches[user] = max(match, self._matches.get(user, match))
+        if len(self._matches) >= 2 * self._n:
+            best = self.best()
+            self._matches, self.floor = (
+                {each.user: self._matches[each.user] for each in best},
+                best[-1].score,
+            )
+
+    def best(self) -> list[Lookalike]:
+        ranked = heapq.nlargest(self._n, self._matches.items(), key=lambda pair: pair[1])
+        return [Lookalike(user, score, seed) for user, (score, _, _, seed) in ranked]
+
+
+def find_lookalikes(reading: Reading, seeds: Names, n: int) -> list[Lookalike]:
+    """The seeds must be distinct. One who leaves during the search is passed over from then on."""
+    leaders = _Leaders(n)
+    with reading() as population:
+        # A seed's own list may start with all the other seeds.
+        depth = min(n + seeds.size, max(population.size, 1))
+        few = seeds.size * depth <= 32 * population.size
+    if few:
+        _search_from_seeds(reading, seeds, depth, leaders)
+    else:
+        _search_among_seeds(reading, seeds, leaders)
+    return leaders.best()
+
+
+def _present(population: Population, names: Names, rows: slice = slice(None)) -> Array:
+    first, last, _ = rows.indices(names.size)
+    users = population.find(Names(names.offsets[first : last + 1], names.data))
+    return users[users != NOBODY]
+
+
+def _search_from_seeds(reading: Reading, seeds: Names, depth: int, leaders: _Leaders) -> None:
+    """Merge the seeds' lists of neighbors."""
+    for some in paced(seeds.size, least=4, most=max(4, _PLACES_AT_ONCE // depth)):
+        with reading() as population:
+            own = _present(population, seeds, some)
+            found = population.index.search(
+                population.profiles, own, depth, floor=leaders.floor, threads=population.threads
+            )
+            others = ~np.isin(found.users, _present(population, seeds))
+            leaders.offer(population, found.users[others], own[np.nonzero(others)[0]], found.scores[others])
+
+
+def _search_among_seeds(reading: Reading, seeds: Names, leaders: _Leaders) -> None:
+    """Find each other user's nearest seed."""
+    with reading() as population:
+        others = np.setdiff1d(population.members(), _present(population, seeds), assume_unique=True)
+        # Users of like size search the same part of an index.
+        candidates = population.users.names.take(
+            others[np.argsort(population.profiles.heads["size"][others])]
+        )
+    for first in range(0, seeds.size, _SEEDS_AT_ONCE):
+        pause()
+        for some in paced(candidates.size, least=256, most=2**16):
+            with reading() as population:
+                own = _present(population, seeds, slice(first, first + _SEEDS_AT_ONCE))
+                users = _present(population, candidates, some)
+                if len(own):
+                    found = population.index_over(own).search(
+                        population.profiles, users, 1, floor=leaders.floor, threads=population.threads
+                    )
+                    leaders.offer(population, users, found.users[:, 0], found.scores[:, 0])

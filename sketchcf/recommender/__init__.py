@@ -1,1 +1,0 @@
-"""Predicting ratings and recommending items, from the profiles."""

@@ -1,0 +1,1 @@
+"""Overlap, rank correlation and their intervals, for given pairs of users."""

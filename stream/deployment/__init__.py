@@ -1,0 +1,1 @@
+"""The topics of one name, and what its workers record in them for each other."""

@@ -1,0 +1,200 @@
+"""The topics of one name: making them, joining them, and noticing when one is replaced."""
+
+import time
+from functools import partial
+
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, TopicPartition
+
+from sketchcf.settings import SketchSettings
+from sketchcf.sketch.hashing import differences, fingerprint
+from stream.deployment.progress import ProgressLog
+from stream.deployment.settings_topic import START_ANEW, VERSION, Founding, InputStart, Ledger
+from stream.errors import StreamError
+from stream.kafka.cluster import PATIENCE, Cluster, Offsets, Partition, Topic, patiently, topic_partitions
+from stream.kafka.settings import TopicSettings
+from stream.kafka.topics import DEFAULT_PARTITIONS, check_topics, largest_message, plan_topics
+from stream.settings import ListSettings
+
+RESUME = "to go on with what the topic holds now, stop all workers and run `sketchcf resume-input`"
+
+
+class Deployment:
+    def __init__(
+        self, cluster: Cluster, names: TopicSettings, sketch: SketchSettings, lists: ListSettings
+    ) -> None:
+        """Make the topics that are missing, and refuse any that do not fit these settings."""
+        self.cluster, self.names = cluster, names
+        shared = [names.events, names.sketches, names.output]
+        self.topics = cluster.describe([*names.input, *shared, names.rejected, names.ledger, names.progress])
+        _require_inputs(names, self.topics)
+        existing = [self.topics[name].partitions for name in shared if name in self.topics]
+        self.partitions = names.partitions or [*existing, DEFAULT_PARTITIONS][0]
+        replicas = names.replication_factor or cluster.usual_replicas
+        plans = plan_topics(names, sketch, lists, self.partitions, replicas)
+        self.largest_message = largest_message(plans)
+
+        self.topics |= cluster.create(plan for plan in plans[:1] if plan.name not in self.topics)
+        self.ledger = Ledger(cluster, names.ledger, names.owner_group)
+        if self.ledger.founding:
+            # Before any topic is made: one that has gone must not come back empty.
+            self.topics |= cluster.describe([*shared, names.progress])
+            self._check_founding(self.ledger.founding, sketch)
+        self.topics |= cluster.create(plan for plan in plans if plan.name not in self.topics)
+        check_topics(cluster, plans, self.topics, names.output)
+        if not self.ledger.founding:
+            self._check_founding(self._found(sketch), sketch)
+        new = [name for name in names.input if name not in self.ledger.inputs]
+        self.ledger.append(*(_input_start(cluster, name, self.topics[name]) for name in new))
+        self._check_inputs(self.topics)
+        self.progress = ProgressLog(cluster, names, self.ledger)
+        if self.ledger.began_with_group_offsets:
+            self._require_progress()
+
+    def partitions_of(self, *topics: str) -> list[Partition]:
+        return [(name, number) for name in topics for number in range(self.topics[name].partitions)]
+
+    def input_start(self, partition: Partition) -> int:
+        """Where to read a partition that has no progress."""
+        starts = self.ledger.inputs[partition[0]].starts
+        return starts[partition[1]] if partition[1] < len(starts) else 0
+
+    def check_unchanged(self, timeout: float) -> None:
+        """librdkafka does not notice a topic that was deleted and made again, so ask."""
+        now = self.cluster.describe(self.topics, timeout)
+        if now.keys() != self.topics.keys():
+            # A broker that has just started may not know its topics yet.
+            time.sleep(timeout)
+            now = self.cluster.describe(self.topics, timeout)
+        _require_inputs(self.names, now)
+        self._check_inputs(now)
+        for name in self.topics.keys() - set(self.names.input):
+            if now.get(name) != self.topics[name]:
+                remedy = (
+                    "restart the worker" if name in (self.names.output, self.names.rejected) else START_ANEW
+                )
+                raise StreamError(
+                    f"the topic {name} was deleted, made again or given more partitions; {remedy}"
+                )
+        self.topics = now
+
+    def _found(self, sketch: SketchSettings) -> Founding:
+        names = self.names
+        partitions = self.partitions_of(names.sketches, names.output)
+        ends = patiently(lambda: self.cluster.ends(partitions, stable=False))
+        self.ledger.refresh()  # the records may be those of a worker that started a moment ago
+        if not self.ledger.founding:
+            for (topic, _), end in ends.items():
+                if end:
+                    # A worker would take them for its own, and delete the lists that it cannot explain.
+                    raise StreamError(
+                        f"the topic {topic} has records that {names.ledger} does not account for; "
+                        "delete that topic, or choose another --name and --output"
+                    )
+            ids = {name: self.topics[name].id for name in (names.events, names.sketches, names.progress)}
+            self.ledger.append(
+                Founding(fingerprint(sketch), names.output, self.partitions, ids, format=VERSION)
+            )
+        assert self.ledger.founding
+        return self.ledger.founding
+
+    def _check_founding(self, founding: Founding, sketch: SketchSettings) -> None:
+        different = [differences(founding.fingerprint, sketch)]
+        for name, value in ("output", self.names.output), ("partitions", self.names.partitions):
+            if value not in (None, getattr(founding, name)):
+                different.append(f"{name} is {getattr(founding, name)} there and {value} here")
+        if any(different):
+            raise StreamError(
+                f"the topics of {self.names.name} were made with other settings: "
+                f"{'; '.join(filter(None, different))}. Use the same, or another --name and --output"
+            )
+        for name, founded in founding.topic_ids.items():
+            partitions = 1 if name == self.names.progress else founding.partitions
+            if self.topics.get(name) != Topic(founded, partitions):
+                raise StreamError(
+                    f"the topic {name} was deleted, made again or given more partitions; {START_ANEW}"
+                )
+
+    def _require_progress(self) -> None:
+        """Refuse to read the input a second time because the offsets expired before they were copied."""
+        names = self.names
+
+        def has_records(*topics: str) -> bool:
+            return any(self.cluster.ends(self.partitions_of(*topics), stable=False).values())
+
+        was_read = not has_records(names.progress) and has_records(names.events) and has_records(*names.input)
+        if was_read and not _group_offsets(self.cluster, names.intake_group):
+            raise StreamError(
+                f"Kafka has forgotten how far the group {names.intake_group} had read. Set its offsets to "
+                f"when the workers stopped (kafka-consumer-groups.sh --reset-offsets), or {START_ANEW}"
+            )
+
+    def _check_inputs(self, topics: dict[str, Topic]) -> None:
+        for name in self.names.input:
+            if topics[name].id != self.ledger.inputs[name].id:
+                raise StreamError(
+                    f"the input topic {name} was deleted and made again, "
+                    f"so unread events may be lost; {RESUME}"
+                )
+
+
+def _require_inputs(names: TopicSettings, topics: dict[str, Topic]) -> None:
+    for name in names.input:
+        if name not in topics:
+            raise StreamError(
+                f"the input topic {name} does not exist; "
+                "create it, as `sketchcf produce` does, or give --input"
+            )
+
+
+def _input_start(cluster: Cluster, name: str, topic: Topic, replaces: bool = False) -> InputStart:
+    partitions = [(name, number) for number in range(topic.partitions)]
+    starts = patiently(lambda: cluster.starts(partitions))
+    return InputStart(name, topic.id, [starts[partition] for partition in partitions], replaces)
+
+
+def _group_offsets(cluster: Cluster, group: str) -> dict[Partition, TopicPartition]:
+    asked = cluster.admin.list_consumer_group_offsets(
+        [ConsumerGroupTopicPartitions(group)], require_stable=True, request_timeout=PATIENCE
+    )
+    listed = cluster.answer(asked[group], f"read the offsets of {group}").topic_partitions
+    return {(it.topic, it.partition): it for it in listed}
+
+
+def resume_input(cluster: Cluster, names: TopicSettings) -> Offsets:
+    """Accept that unread input is gone. Returns the partitions whose reading moved, with the new offsets."""
+    topics = cluster.describe([*names.input, names.ledger, names.progress])
+    _require_inputs(names, topics)
+    if (
+        names.ledger not in topics
+        or not (ledger := Ledger(cluster, names.ledger, names.owner_group)).founding
+    ):
+        raise StreamError(f"no worker has run under the name {names.name}")
+    if names.progress not in topics:
+        raise StreamError(f"the topic {names.progress} does not exist; start a worker first")
+    group, progress = names.intake_group, ProgressLog(cluster, names, ledger)
+    committed = patiently(lambda: _group_offsets(cluster, group))
+    moved: Offsets = {}
+    records = [_input_start(cluster, name, topics[name], replaces=True) for name in names.input]
+    for record in records:
+        known = ledger.inputs.get(record.topic, record)
+        firsts = {(record.topic, number): first for number, first in enumerate(record.starts)}
+        ends = patiently(partial(cluster.ends, firsts, stable=False))
+        found = patiently(
+            partial(progress.find, {it: committed.get(it, TopicPartition(*it)) for it in firsts})
+        )
+        for partition, first in firsts.items():
+            at = found.get(partition, [*known.starts[partition[1] :], 0][0])
+            if known.id != record.id or not first <= at <= ends[partition]:
+                moved[partition] = at = first
+            record.starts[partition[1]] = at
+    if moved:
+        # Kafka refuses this while the group has members.
+        change = [ConsumerGroupTopicPartitions(group, topic_partitions(moved))]
+        future = cluster.admin.alter_consumer_group_offsets(change, request_timeout=PATIENCE)[group]
+        result = cluster.answer(future, f"move the offsets of {group}", KafkaError.UNKNOWN_MEMBER_ID)
+        if result is None or any(it.error for it in result.topic_partitions):
+            raise StreamError(
+                "a worker is still running, or was killed in the last 10 seconds; stop all and repeat"
+            )
+        ledger.append(*records)  # a new origin, so reading goes on from these starts
+    return moved

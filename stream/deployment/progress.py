@@ -1,0 +1,105 @@
+"""How far each partition has been read.
+
+A group's offsets will not do alone: they expire, and they outlive the topics of a deployment. So:
+
+1. Each transaction writes a `Progress` for each of its partitions to a compacted topic, which is the truth.
+2. It also commits the group's offsets, which fences it, with the same `Progress` as their metadata.
+3. A new owner takes that copy if it is there and has the right `origin`, and otherwise reads the topic.
+"""
+
+import sys
+from collections.abc import Collection
+from contextlib import closing, suppress
+
+import msgspec
+from confluent_kafka import TopicPartition
+
+from stream.deployment.settings_topic import START_ANEW, Ledger
+from stream.kafka.cluster import Cluster, Offsets, Partition, Unreachable
+from stream.kafka.membership import Membership
+from stream.kafka.reader import Reader
+from stream.kafka.settings import TopicSettings
+from stream.kafka.transactions import Aborted, Records, Transactions
+
+_ASKING_SECONDS = 2.0
+
+
+class Progress(msgspec.Struct):
+    """A field that is added needs a default, for the records of earlier releases."""
+
+    origin: str  # see `Ledger.origin`
+    offset: int  # the next to read
+
+
+def _key(partition: Partition) -> bytes:
+    return "{}/{}".format(*partition).encode()
+
+
+class ProgressLog:
+    def __init__(self, cluster: Cluster, names: TopicSettings, ledger: Ledger) -> None:
+        self._cluster, self._names, self._ledger = cluster, names, ledger
+
+    def commit(
+        self, transactions: Transactions, records: Records, member: Membership, offsets: Offsets
+    ) -> Offsets:
+        """Commit the records, and with them that these partitions are read so far. Raises Aborted."""
+        values = {
+            it: msgspec.json.encode(Progress(self._ledger.origin(it[0]), at)) for it, at in offsets.items()
+        }
+        own = {(self._names.progress, 0): [(_key(it), value) for it, value in values.items()]}
+        copies = [TopicPartition(*it, offsets[it], value.decode()) for it, value in values.items()]
+        return transactions.commit({**records, **own}, member, copies)
+
+    def claim(self, transactions: Transactions, member: Membership, firsts: Offsets) -> Offsets:
+        """Where a new owner goes on: at `firsts`, if nobody has read there. Raises Unreachable."""
+        # This answers only when the last owner's transactions have ended.
+        committed = member.committed(firsts)
+        found = firsts | self.find(committed)
+        # So that the group's offsets are whole again, and those of a format-1 deployment stop expiring.
+        if lacking := {it: at for it, at in found.items() if not self._own(it, committed[it].metadata)}:
+            try:
+                self.commit(transactions, {}, member, lacking)
+            except Aborted:
+                raise Unreachable("the claim was not committed") from None
+        return found
+
+    def reached(self, member: Membership, partitions: Collection[Partition]) -> Offsets:
+        """How far all workers together have come, for the partitions that have been claimed."""
+        return self._in_group(member.committed(partitions))
+
+    def find(self, committed: dict[Partition, TopicPartition]) -> Offsets:
+        """The progress of those of the partitions that have any, given what their group says."""
+        found = self._in_group(committed)
+        if missing := committed.keys() - found.keys():
+            latest = self._read_topic()
+            found |= {it: own.offset for it in missing if (own := self._own(it, latest.get(_key(it))))}
+        return found
+
+    def _in_group(self, committed: dict[Partition, TopicPartition]) -> Offsets:
+        found = {}
+        for partition, it in committed.items():
+            if own := self._own(partition, it.metadata):
+                found[partition] = own.offset
+            elif self._ledger.began_with_group_offsets and it.offset >= 0 and not it.metadata:
+                found[partition] = it.offset
+        return found
+
+    def _own(self, partition: Partition, value: bytes | str | None) -> Progress | None:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            progress = msgspec.json.decode(value or "", type=Progress)
+            if progress.origin == self._ledger.origin(partition[0]):
+                return progress
+        return None
+
+    def _read_topic(self) -> dict[bytes | None, bytes | None]:
+        partition, latest = (self._names.progress, 0), dict[bytes | None, bytes | None]()
+        ends = self._cluster.ends([partition], stable=False, timeout=_ASKING_SECONDS)
+        if not ends[partition]:
+            return latest
+        with closing(Reader(self._cluster, self._names.owner_group, START_ANEW)) as reader:
+            reader.start({partition: 0})
+            for chunk in reader.chunks(slack=sys.maxsize, until=ends, patience=_ASKING_SECONDS):
+                latest.update((it.key(), it.value()) for it in chunk)
+            if reader.positions[partition] < ends[partition]:
+                raise Unreachable(f"Kafka did not send the records of {partition[0]}")
+        return latest

@@ -1,0 +1,117 @@
+"""The file runner: the worker's steps and store, driven by batches in place of Kafka."""
+
+import time
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from sketchcf.events.checks import ERASE, Events
+from sketchcf.events.times import NEVER
+from sketchcf.results import NeighborList
+from sketchcf.sketch.grouping import Batch
+from sketchcf.sketch.sketcher import Change
+from stream.settings import ListSettings
+from stream.state.state import State
+from stream.state.written import WrittenLists
+from stream.steps.match import Matcher
+
+_PARTITION = 0
+_ROUND = 8192
+# A batch rewrites every sketch that it touches, so take this many events at once,
+# or so many for each user if that is more.
+_BATCH, _FOR_A_USER = 4_000_000, 64
+
+
+class Publication(NamedTuple):
+    searched: int
+    lines: list[bytes]  # the lists that changed, as JSON
+
+
+class FileRunner:
+    def __init__(self, state: State, lists: ListSettings) -> None:
+        self._state, self._population, self._lists = state, state.population, lists
+        self._matcher: Matcher | None = None
+        self._waiting = Batch()
+        self._horizon = NEVER
+        self.ignored = 0  # events that an erase mark dropped
+        self._written = WrittenLists(state)
+        self._erased: set[bytes] = set()
+        # False in a directory from before erasures were scrubbed, or whose last run was cut short.
+        self._scrubbed = state.store.is_scrubbed()
+        state.store.set_scrubbed(self._scrubbed)
+
+    @property
+    def owed_to_erased(self) -> int:
+        """How many erased users have a list in earlier output that no empty one has followed."""
+        return self._written.owed_to_erased
+
+    def add(self, events: Events) -> None:
+        if len(erases := np.flatnonzero(events.ops == ERASE)):
+            self._erased.update(events.users.take(erases).to_bytes())
+            self._scrubbed = False
+            self._state.store.set_scrubbed(False)
+        self._waiting.add(events)
+        if self._waiting.size >= max(_BATCH, _FOR_A_USER * self._population.size):
+            self._apply()
+
+    def finish(self) -> None:
+        """Apply all that was added, and make it durable."""
+        self._apply()
+        # Only now, because a file may hold a user's newer ratings anywhere.
+        if window := self._population.window:
+            self._horizon = window.horizon()
+            while due := window.due(self._horizon, _PARTITION, _BATCH):
+                self._commit(
+                    self._population.sketcher.expire(due, self._state.fetcher(_PARTITION), self._horizon)
+                )
+        if not self._scrubbed:
+            self._erased |= self._written.forget_erased(self._erased)
+            self._state.store.scrub()
+            self._state.store.set_scrubbed(True)
+            self._scrubbed, self._matcher = True, None
+        self._state.store.sync()
+
+    def publish(self, earlier: Iterable[bytes] = ()) -> Iterator[Publication]:
+        """The lists that changed, in rounds. A round counts as published when the next is asked for.
+
+        `earlier` has the users of earlier output, for the IDs of those who were erased since.
+        """
+        matcher = self._matcher = self._matcher or self._new_matcher()
+        while not matcher.is_settled:
+            if (done := matcher.search(_ROUND)) is None:
+                time.sleep(0.01)  # some list was published a moment ago
+                continue
+            yield from self._publish(len(done.searched), dict(zip(done.keys, done.values, strict=True)))
+            matcher.commit(done)
+        if owed := self._written.owed(chain(self._erased, self._users(), earlier)):
+            yield from self._publish(0, dict.fromkeys(owed))
+
+    def _users(self) -> Iterator[bytes]:
+        yield from self._population.users.names.to_bytes()
+
+    def _publish(self, searched: int, lists: dict[bytes, bytes | None]) -> Iterator[Publication]:
+        lines = [value or msgspec.json.encode(NeighborList(key.decode(), [])) for key, value in lists.items()]
+        yield Publication(searched, lines)
+        self._written.note(lists)
+
+    def _new_matcher(self) -> Matcher:
+        matcher = Matcher(self._population, self._lists, partitions=1)
+        for published in self._written.scan():
+            matcher.remember(published)
+        matcher.adopt([_PARTITION])
+        return matcher
+
+    def _apply(self) -> None:
+        batch, self._waiting = self._waiting, Batch()
+        self._commit(self._population.sketcher.apply(batch, self._state.fetcher(_PARTITION), self._horizon))
+        self._population.tidy_items()
+
+    def _commit(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            self.ignored += change.ignored
+            changed = self._state.commit(change, _PARTITION)
+            if self._matcher:
+                self._matcher.note(changed)

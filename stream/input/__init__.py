@@ -1,0 +1,1 @@
+"""Records of topics and rows of files, turned into checked events."""

@@ -1,0 +1,179 @@
+"""CSV and its kin. For each block:
+
+1. Cut it into rows, one for each line, and tidy those with odd quotes.
+2. Leave out blank rows, comments and rows over the size limit.
+3. Let Arrow split the rows into cells. Those of another width are read again by themselves, or rejected.
+4. Leave out repeats of the header, and reject values that were damaged when the file was saved.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from sketchcf.events.reasons import Reason
+from sketchcf.events.times import ReadingClock
+from sketchcf.kernels.compiled import Array
+from stream.errors import StreamError
+from stream.input.decoded import Decoded, Rejection
+from stream.input.files.blocks import Block
+from stream.input.files.ids import Ids
+from stream.input.files.layout import Layout, find_layout
+from stream.input.files.quotes import tidied
+from stream.input.files.settings import FileSettings
+from stream.input.files.tables import Table, flags, matching, taken, text_column
+from stream.input.formats.records import Refused, too_large
+from stream.input.formats.settings import MAX_RECORD_BYTES, FormatSettings
+
+# Arrow takes only UTF-8, so bytes that are not text become a code point that is no character.
+_NO_CHARACTER = "\uffff"
+
+
+class _Rows(NamedTuple):
+    cells: dict[str, Any]  # Arrow text, by role
+    lines: Array
+
+    def take(self, rows: Array) -> "_Rows":
+        return _Rows({role: taken(column, rows) for role, column in self.cells.items()}, self.lines[rows])
+
+    def without(self, rows: Array) -> "_Rows":
+        return self.take(np.delete(np.arange(len(self.lines)), rows)) if len(rows) else self
+
+
+def read_delimited(
+    blocks: Iterator[Block], formats: FormatSettings, files: FileSettings, clock: ReadingClock
+) -> Iterator[Decoded]:
+    first = next(blocks)
+    layout = find_layout(first, formats, files)
+    first = Block(first.line + layout.skipped, first.text.split("\n", layout.skipped)[-1])
+    names = {role: layout.names[at] for role, at in layout.columns.items()}
+    table = Table(names, formats, files, clock, commas_likely=layout.dialect.separator == ";")
+    ids = {role: Ids() for role in ("user", "item") if role in names}
+    unfinished = None
+    for block, following in pairwise(chain([first], blocks, [None])):
+        assert block is not None
+        text = layout.dialect.prepare(block.text)
+        text = text if text.isascii() else re.sub("[\ud800-\udfff]", _NO_CHARACTER, text)
+        block = Block(unfinished.line, unfinished.text + text) if unfinished else Block(block.line, text)
+        texts, rejections, unfinished = _cut(block, layout, last=following is None)
+        kept = _worth_reading(texts, block.line, layout, rejections)
+        texts = texts if len(kept) == len(texts) else taken(texts, kept)
+        rows = _split(texts, block.line + kept, len(layout.names), layout, rejections)
+        rows = _without_headers(rows, names)
+        if _NO_CHARACTER in block.text:
+            rows = _without_undecoded(rows, rejections)
+        for role, column in ids.items():
+            rows.cells[role] = column.restored(rows.cells[role])
+            rows = _without_rounded_ids(rows, role, names[role], rejections)
+        yield table.decode(*rows, rejections)
+
+
+def _cut(block: Block, layout: Layout, last: bool) -> tuple[Any, list[Rejection], Block | None]:
+    content = block.text.encode()
+    offsets = np.append(0, np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1)
+    lines = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(content))
+    if b'"' in content and len(untidy := np.flatnonzero(~matching(lines, layout.dialect.tidy_line))):
+        rows, rejections, unfinished = tidied(block, untidy.tolist(), layout, last)
+        return text_column(rows), rejections, unfinished
+    return lines, [], None
+
+
+def _buffers(texts: Any) -> tuple[Array, Array]:
+    offsets = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
+    return offsets, np.frombuffer(texts.buffers()[2] or b"", np.uint8, offsets[-1])
+
+
+def _worth_reading(texts: Any, line: int, layout: Layout, rejections: list[Rejection]) -> Array:
+    offsets, content = _buffers(texts)
+    wanted = np.diff(offsets) <= MAX_RECORD_BYTES
+    rejections += [too_large().at(line + at) for at in np.flatnonzero(~wanted).tolist()]
+    # Most rows start with a letter or a digit, which spares them the pattern.
+    delimiter, initials = ord(layout.dialect.delimiter), content[offsets[:-1]]
+    doubtful = np.flatnonzero((initials <= ord("#")) | (initials == delimiter) | (initials > 127))
+    empty = matching(taken(texts, doubtful), rf'^# |^[\s\pZ"\x{delimiter:02x}]*$')
+    wanted[doubtful[empty]] = False
+    return np.flatnonzero(wanted)
+
+
+def _split(texts: Any, lines: Array, width: int, layout: Layout, rejections: list[Rejection]) -> _Rows:
+    """The cells of rows, most of which have `width`."""
+    if not len(lines):
+        return _Rows({role: text_column([]) for role in layout.columns}, lines)
+    delimiter = layout.dialect.delimiter
+    # Only an op, and columns that are not read, may be left off the end of a row.
+    fewest = 1 + max(at for role, at in layout.columns.items() if role != "op")
+    skipped: list[int] = []
+    again: dict[int, dict[int, str]] = defaultdict(dict)  # by width and line
+
+    def set_aside(row: Any) -> str:
+        skipped.append(row.number - 1)
+        line, count = int(lines[row.number - 1]), row.actual_columns
+        text, *extra = row.text.rsplit(delimiter, max(count - width, 0))
+        if count < fewest or any(cell.strip() not in ("", '""') for cell in extra):
+            rejections.append(
+                Refused(f"the row has {count} cells, but the file has {width} columns").at(line)
+            )
+        else:
+            again[min(count, width)][line] = text + "\n"
+        return "skip"
+
+    content = _buffers(texts)[1]
+    wanted = {str(at): pa.large_string() for at in layout.columns.values()}
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(pa.py_buffer(content)),
+        pyarrow.csv.ReadOptions(
+            column_names=list(map(str, range(width))), use_threads=False, block_size=len(content) + 1
+        ),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=set_aside),
+        pyarrow.csv.ConvertOptions(
+            column_types=wanted, include_columns=list(wanted), include_missing_columns=True, check_utf8=False
+        ),
+    )
+    if table.num_rows + len(skipped) != len(lines):
+        raise StreamError(f"its rows from line {lines[0]} on cannot be told apart; check its --encoding")
+    cells = {
+        role: pc.utf8_trim_whitespace(table[str(at)].chunk(0)) if table.num_rows else text_column([])
+        for role, at in layout.columns.items()
+    }
+    parts = [_Rows(cells, np.delete(lines, skipped))]
+    for count, rows in again.items():
+        parts.append(
+            _split(text_column(list(rows.values())), np.array(list(rows)), count, layout, rejections)
+        )
+    if not again:
+        return parts[0]
+    cells = {role: pa.concat_arrays([part.cells[role] for part in parts]) for role in cells}
+    lines = np.concatenate([part.lines for part in parts])
+    return _Rows(cells, lines).take(np.argsort(lines))
+
+
+def _without_headers(rows: _Rows, names: dict[str, str]) -> _Rows:
+    """Files that were joined have the header again."""
+    found = np.flatnonzero(flags(pc.ends_with(rows.cells["user"], names["user"])))
+    for role, name in names.items():
+        values = taken(rows.cells[role], found).to_pylist()
+        found = found[np.array([(value or name).lstrip("\ufeff") == name for value in values], bool)]
+    return rows.without(found)
+
+
+def _without_undecoded(rows: _Rows, rejections: list[Rejection]) -> _Rows:
+    found = np.flatnonzero(
+        np.any([matching(column, _NO_CHARACTER) for column in rows.cells.values()], axis=0)
+    )
+    refusal = Refused("the row is not text in the file's encoding; give --encoding, such as cp1252")
+    rejections += map(refusal.at, rows.lines[found].tolist())
+    return rows.without(found)
+
+
+def _without_rounded_ids(rows: _Rows, role: str, name: str, rejections: list[Rejection]) -> _Rows:
+    found = Ids.rounded(rows.cells[role])
+    for row in found.tolist():
+        message = f"{name} {rows.cells[role][row]} lost digits in a spreadsheet; save the column as text"
+        rejections.append(Rejection(int(rows.lines[row]), Reason[f"BAD_{role.upper()}"], message))
+    return rows.without(found)

@@ -1,0 +1,55 @@
+"""Running every step once on made-up ratings, so that no kernel is compiled while users wait."""
+
+import dataclasses
+
+import msgspec
+
+from sketchcf.events.times import ReadingClock
+from sketchcf.index.postings import PostingsIndex
+from sketchcf.population.population import Population
+from sketchcf.queries import Queries
+from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.sketch.grouping import Batch
+from stream.input.formats import FormatSettings, make_decoder
+from stream.settings import ListSettings
+from stream.steps.intake import IntakeBatch
+from stream.steps.match import Matcher
+from stream.steps.packing import unpack
+
+
+def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings) -> None:
+    # Sizes do not change which kernels run, and a tiny k lets a user drop items.
+    tiny = dataclasses.replace(sketch, k=2), dataclasses.replace(search, threads=1, lsh_bands=2, lsh_rows=1)
+    population = Population(*tiny)
+    matcher, records = Matcher(population, lists, 2), dict[bytes, bytes | None]()
+    matcher.adopt([0, 1])
+    decoder, clock = make_decoder(FormatSettings()), ReadingClock()
+
+    def fetch(keys: list[bytes]) -> list[bytes | None]:
+        return [records.get(key) for key in keys]
+
+    queries = Queries(population, lambda user: population.sketcher.stored(user, fetch))
+    # A round for each way of writing a time. The last has many events for each user.
+    for items, moment, repeats in ("abc", 1, 1), ("baa", 2.5, 1), ("ccb", "1970-01-01T00:00:03Z", 20):
+        rows = [
+            msgspec.json.encode({"user": user, "item": item, "rating": user, "timestamp": moment})
+            for user, item in enumerate(items, 1)
+        ] * repeats
+        batch = IntakeBatch(2)
+        batch.add(decoder.decode([*rows], None, clock.advance(len(rows))), len(rows), 0, [])
+        batch.route()
+        for packed in batch.packed.values():
+            for change in population.sketcher.apply(Batch(unpack(packed[0]).events), fetch):
+                records.update(change.records)
+                matcher.note(population.load(change))
+        if done := matcher.search(8):
+            matcher.commit(done)
+            matcher.remember(dict(zip(done.keys, done.values, strict=True)))
+        queries.predict("1", "c")
+    population.sketcher.read(records, fetch)
+    if sketch.scheme == "bottom-k" and search.search == "scan":  # ratings can become sparse at any time
+        members = population.members()
+        PostingsIndex(population.table, population.items, members).search(population.profiles, members, 1)
+    queries.similarity("1", 2)
+    if sketch.seen_filter:
+        queries.recommend("1")

@@ -1,0 +1,1 @@
+"""The worker: its loop, its scheduler, and one stage for each step."""

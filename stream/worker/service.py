@@ -1,0 +1,79 @@
+"""Starting and stopping a worker."""
+
+import functools
+import logging
+import math
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import dataclass
+
+from sketchcf.index.bands import check_bands
+from sketchcf.queries import Queries
+from sketchcf.settings import SearchSettings, SketchSettings
+from stream.deployment.deployment import Deployment
+from stream.input.formats import FormatSettings, make_decoder
+from stream.kafka.cluster import Cluster, patiently
+from stream.kafka.settings import ClusterSettings, TopicSettings, WorkerSettings
+from stream.observability.probes import serving_probes
+from stream.observability.status import Stopping, Vitals
+from stream.settings import ListSettings, MetricsSettings
+from stream.state.manifest import Manifest
+from stream.state.opening import check_for_worker, open_for_worker
+from stream.steps.warm_up import rehearse
+from stream.worker.loop import Worker
+from stream.worker.maintenance import STALE_SECONDS
+from stream.worker.memory import keep_little_free_memory
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ServiceSettings:
+    cluster: ClusterSettings
+    worker: WorkerSettings
+    topics: TopicSettings
+    formats: FormatSettings
+    sketch: SketchSettings
+    search: SearchSettings
+    lists: ListSettings
+    metrics: MetricsSettings
+
+
+def run_worker(
+    settings: ServiceSettings,
+    stop: threading.Event,
+    serving: Callable[[Queries, Vitals], AbstractContextManager[object]] | None = None,
+) -> None:
+    """Run until `stop` is set. `serving` is entered once there are sketches to query."""
+    vitals, names, sketch = Vitals(stop), settings.topics, settings.sketch
+    check_bands(sketch, settings.search)
+    check_for_worker(settings.worker.state, sketch)
+    make_decoder(settings.formats)  # so that a missing extra is reported before any topic is made
+    keep_little_free_memory()
+    with suppress(Stopping), ExitStack() as closing:
+        metrics_url = closing.enter_context(serving_probes(settings.metrics, vitals.metrics, vitals.health))
+        cluster = Cluster(settings.cluster)
+        deployment = patiently(lambda: Deployment(cluster, names, sketch, settings.lists))
+        vitals.metrics.kafka_up.set(1)
+        source = f"{names.sketches}, ID {deployment.topics[names.sketches].id}, in cluster {cluster.id}"
+        state = open_for_worker(
+            settings.worker.state,
+            Manifest.of(sketch, deployment.partitions, source),
+            sketch,
+            settings.search,
+            STALE_SECONDS if sketch.window else math.inf,
+            functools.partial(vitals.restoring, "disk"),
+        )
+        closing.callback(state.close)
+        if serving:
+            closing.enter_context(serving(state.queries, vitals))
+        log.info(
+            "started", extra={"metrics": metrics_url, "input": list(names.input), "output": names.output}
+        )
+        rehearse(sketch, settings.search, settings.lists)
+        Worker(deployment, state, settings.worker, settings.formats, settings.lists, vitals, closing).run(
+            stop
+        )
+        vitals.set_ready("stopping")
+    log.info("stopped")
