@@ -13,7 +13,7 @@ from sketchcf.events import checks, columns
 from sketchcf.events.columns import Column
 from sketchcf.events.reasons import Reason
 from sketchcf.events.times import NEVER, ReadingClock
-from sketchcf.population.memory_store import Shelf
+from sketchcf.population.memory_store import MemoryStore
 from sketchcf.population.population import Population
 from sketchcf.queries import Id, Queries, names_of
 from sketchcf.settings import SearchSettings, SketchSettings
@@ -39,8 +39,8 @@ class Model(Queries):
         searching = {field.name for field in dataclasses.fields(SearchSettings)} & settings.keys()
         search = SearchSettings(**{name: settings.pop(name) for name in searching})
         population = Population(SketchSettings(k, **settings), search)
-        self._shelf = Shelf(population)
-        super().__init__(population, self._shelf.sketch_of)
+        self._store = MemoryStore(population)
+        super().__init__(population, self._store.sketch_of)
         self._clock = ReadingClock()
         self._horizon = NEVER
         self._waiting = Batch()
@@ -67,19 +67,19 @@ class Model(Queries):
 
     def flush(self) -> None:
         """Apply the events that are waiting. Every query does this first."""
-        population, shelf = self._population, self._shelf
+        population, store = self._population, self._store
         with population.lock:
             if self._waiting.size:
-                shelf.apply(self._waiting, self._horizon)
+                store.apply(self._waiting, self._horizon)
                 self._waiting = Batch()
-                population.tidy_items(beforehand=shelf.seal)
+                population.tidy_items(beforehand=store.seal)
             if population.window:
                 self._horizon = max(self._horizon, population.window.horizon())
                 due = population.window.due(self._horizon, 0, sys.maxsize)
-                for change in population.sketcher.expire(due, shelf.fetch, self._horizon):
-                    shelf.put(change)
+                for change in population.sketcher.expire(due, store.fetch, self._horizon):
+                    store.put(change)
             if population.has_many_departed():
-                shelf.seal()
+                store.seal()
                 population.forget_departed()
 
     def signature(self, user: Id) -> Signature:
@@ -87,7 +87,7 @@ class Model(Queries):
         with self._reading() as population:
             name, sketcher = names_of([user], "user"), population.sketcher
             self._known(name)
-            sketch = self._shelf.sketch_of(name)
+            sketch = self._store.sketch_of(name)
             return Signature.of(sketch.entries[: sketch.offsets[-1]], sketcher.items, sketcher.rules)
 
     def collisions(self, user: Id, other: Id) -> Collisions:
@@ -109,7 +109,7 @@ class Model(Queries):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the sketches to one file. A secret hash key is not written."""
         with self._reading() as population:
-            archive.write(path, population.sketch_settings, self._shelf.records())
+            archive.write(path, population.sketch_settings, self._store.records())
 
     @classmethod
     def load(
@@ -121,8 +121,8 @@ class Model(Queries):
         for first in range(0, len(stored), SLICE):
             model._restore(dict(stored[first : first + SLICE]))
         try:
-            model._population.items.names.to_text()
-            model._population.users.names.to_text()
+            model._population.items.ids.to_text()
+            model._population.users.ids.to_text()
         except UnicodeDecodeError:
             raise FormatError("a sketch record is damaged: an ID is not UTF-8") from None
         return model
@@ -149,9 +149,9 @@ class Model(Queries):
 
     def _restore(self, stored: dict[bytes, bytes | None]) -> None:
         sketcher = self._population.sketcher
-        change = sketcher.read(stored, self._shelf.fetch)
+        change = sketcher.read(stored, self._store.fetch)
         names = change.users.to_bytes()
         owners = zip(names, sketcher.keys_of(names), stored, strict=True)
         if any(name and due != key for name, due, key in owners):
             raise FormatError("a sketch record is damaged: it is stored under another user's key")
-        self._shelf.put(change)
+        self._store.put(change)

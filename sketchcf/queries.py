@@ -10,7 +10,7 @@ import numpy as np
 
 from sketchcf.events import columns
 from sketchcf.events.columns import Column
-from sketchcf.events.id_column import MAX_ID_BYTES, Names
+from sketchcf.events.id_column import MAX_ID_BYTES, IdColumn
 from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import POOL, Population
 from sketchcf.population.slicing import paced
@@ -47,7 +47,7 @@ History: TypeAlias = Mapping[Any, float] | Iterable[tuple[Id, float]]
 _BATCH = 16_384
 
 
-def names_of(ids: Column, what: str) -> Names:
+def names_of(ids: Column, what: str) -> IdColumn:
     """IDs as names. Raises ValueError for one that no event could hold."""
     names, missing, bad = columns.ids(ids)
     if missing.any() or bad.any():
@@ -62,7 +62,7 @@ def _at_most(column: Column, most: int, what: str) -> Column:
     return column
 
 
-def _history_columns(history: History) -> tuple[Names, Array]:
+def _history_columns(history: History) -> tuple[IdColumn, Array]:
     pairs = _at_most(
         history.items() if isinstance(history, Mapping) else history, MAX_LISTED_ITEMS, "history"
     )
@@ -78,7 +78,7 @@ def _history_columns(history: History) -> tuple[Names, Array]:
 class Queries:
     """Answers from the present sketches. Any thread may ask, and sees each user's sketch whole."""
 
-    def __init__(self, population: Population, sketch_of: Callable[[Names], Sketches]) -> None:
+    def __init__(self, population: Population, sketch_of: Callable[[IdColumn], Sketches]) -> None:
         """`sketch_of` finds one user's whole sketch, where the population has only their profile."""
         self._population = population
         self._sketch_of = sketch_of
@@ -88,7 +88,7 @@ class Queries:
         with self._population.lock:
             yield self._population
 
-    def _known(self, names: Names) -> Array:
+    def _known(self, names: IdColumn) -> Array:
         users = self._population.find(names)
         if (users == NOBODY).any():
             raise UnknownUserError(names.take(np.flatnonzero(users == NOBODY)[:1]).to_text()[0])
@@ -107,7 +107,7 @@ class Queries:
         """Every user with a rating."""
         with self._reading() as population:
             # A name is never rewritten in place, so these stay good without the lock.
-            names, members = population.users.names, population.members()
+            names, members = population.users.ids, population.members()
         slices = paced(len(members), least=4096, most=2**16)
         return [name for some in slices for name in names.take(members[some]).to_text()]
 
@@ -142,7 +142,7 @@ class Queries:
         """`neighbors_many` in the form that the worker publishes."""
 
         def describe(numbers: Array, estimates: Array) -> list[NeighborList]:
-            return as_records(numbers, estimates, self._population.users.names)
+            return as_records(numbers, estimates, self._population.users.ids)
 
         return self._search(users, n, rank_by, describe)
 
@@ -210,7 +210,7 @@ class Queries:
             users = population.find(names)
             if not skip_unknown or (users == NOBODY).all():
                 self._known(names)
-            names = population.users.names.take(np.unique(users[users != NOBODY]))
+            names = population.users.ids.take(np.unique(users[users != NOBODY]))
         return find_lookalikes(self._reading, names, n)
 
     def _search(
@@ -224,10 +224,10 @@ class Queries:
         rows: list[T] = []
         for first in range(0, names.size, batch):
             with self._reading() as population:
-                known = self._known(Names(names.offsets[first : first + batch + 1], names.data))
+                known = self._known(IdColumn(names.offsets[first : first + batch + 1], names.data))
                 rows += chain(*population.map_neighbors(describe, known, n, rank_by))
         return rows
 
     def _described(self, users: Array, estimates: Array) -> list[list[Neighbor]]:
         more = cosine_and_hamming(self._population.profiles, users, estimates)
-        return as_lists(Neighbor, estimates, self._population.users.names, *more)
+        return as_lists(Neighbor, estimates, self._population.users.ids, *more)

@@ -5,7 +5,7 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import Population
 from sketchcf.similarity.estimates import NOBODY
@@ -16,7 +16,7 @@ from stream.steps.rendering import render
 
 # Users and their rows of estimates, a batch at a time.
 Batches: TypeAlias = Iterator[tuple[Array, Array]]
-Writer: TypeAlias = Callable[[Batches, Names, IO[bytes]], None]
+Writer: TypeAlias = Callable[[Batches, IdColumn, IO[bytes]], None]
 
 _ESTIMATES_AT_ONCE = 400_000
 
@@ -35,16 +35,16 @@ def export_lists(population: Population, lists: ListSettings, write: Writer, fil
             counts.append(int(listed.sum()))
             yield users[listed], estimates[listed]
 
-    write(batches(), population.users.names, file)
+    write(batches(), population.users.ids, file)
     return sum(counts)
 
 
-def _write_json_lines(batches: Batches, names: Names, file: IO[bytes]) -> None:
+def _write_json_lines(batches: Batches, names: IdColumn, file: IO[bytes]) -> None:
     for users, estimates in batches:
         file.write(b"\n".join([*render(users, estimates, names), b""]))
 
 
-def _write_parquet(batches: Batches, names: Names, file: IO[bytes]) -> None:
+def _write_parquet(batches: Batches, names: IdColumn, file: IO[bytes]) -> None:
     """A row for each user and neighbor, which suits SQL better than nested lists do."""
     import pyarrow as pa
     import pyarrow.parquet as pq

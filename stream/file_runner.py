@@ -90,7 +90,7 @@ class FileRunner:
             yield from self._publish(0, dict.fromkeys(owed))
 
     def _users(self) -> Iterator[bytes]:
-        yield from self._population.users.names.to_bytes()
+        yield from self._population.users.ids.to_bytes()
 
     def _publish(self, searched: int, lists: dict[bytes, bytes | None]) -> Iterator[Publication]:
         lines = [value or msgspec.json.encode(NeighborList(key.decode(), [])) for key, value in lists.items()]

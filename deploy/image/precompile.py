@@ -10,7 +10,7 @@ from sketchcf.synthetic import generate
 from stream.cli import sketchcf
 from stream.settings import ListSettings
 from stream.state.opening import open_for_queries
-from stream.steps.warm_up import rehearse
+from stream.steps.warm_up import warm_up
 
 
 def ingest(folder: Path, events: list[dict[str, object]]) -> None:
@@ -21,7 +21,7 @@ def ingest(folder: Path, events: list[dict[str, object]]) -> None:
 
 
 def main() -> None:
-    rehearse(SketchSettings(), SearchSettings(), ListSettings())
+    warm_up(SketchSettings(), SearchSettings(), ListSettings())
     # Many of these users have more than k ratings, which takes other paths.
     rows = zip(*(column.tolist() for column in generate(100, 2000, 150)), strict=True)
     with tempfile.TemporaryDirectory() as scratch:

@@ -4,9 +4,9 @@ import numpy as np
 
 from sketchcf.evaluation.report import MAX_LIST
 from sketchcf.events.checks import Events
-from sketchcf.events.id_table import Vocabulary
+from sketchcf.events.id_table import IdTable
 from sketchcf.events.times import NEVER
-from sketchcf.population.memory_store import Shelf
+from sketchcf.population.memory_store import MemoryStore
 from sketchcf.population.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
@@ -23,14 +23,14 @@ class _AnySize(SketchSettings):
 class Fitted(Queries):
     def __init__(self, ratings: Events, settings: SketchSettings) -> None:
         self.population = Population(settings, SearchSettings())
-        self._shelf = Shelf(self.population)
-        super().__init__(self.population, self._shelf.sketch_of)
-        self._shelf.apply(Batch(ratings), NEVER)
+        self._store = MemoryStore(self.population)
+        super().__init__(self.population, self._store.sketch_of)
+        self._store.apply(Batch(ratings), NEVER)
 
     @classmethod
     def exactly(cls, ratings: Events) -> "Fitted":
         """With room for the longest list, so that nothing is dropped and every estimate is the true value."""
-        longest = int(np.bincount(Vocabulary().add(ratings.users)).max())
+        longest = int(np.bincount(IdTable().add(ratings.users)).max())
         if longest > MAX_LIST:
             raise ValueError(
                 f"exact computation takes at most {MAX_LIST:,} ratings a user, and one has {longest:,}; "
@@ -41,7 +41,7 @@ class Fitted(Queries):
     @property
     def bytes_per_user(self) -> float:
         """In stored records, with their keys."""
-        return sum(len(key) + len(record) for key, record in self._shelf.records().items()) / len(self)
+        return sum(len(key) + len(record) for key, record in self._store.records().items()) / len(self)
 
     @property
     def whole_share(self) -> float | None:
@@ -49,6 +49,6 @@ class Fitted(Queries):
         profiles = self.population.profiles
         return (
             None
-            if profiles.positions
+            if profiles.signature_length
             else float(np.mean(profiles.heads["theta"][self.population.members()] == 1))
         )

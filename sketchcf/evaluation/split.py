@@ -6,8 +6,8 @@ import numpy as np
 
 from sketchcf.evaluation.report import EvaluationSettings
 from sketchcf.events.checks import ERASE, IN_ORDER, OP_BITS, RAISES, RATE, UNDATED, Events
-from sketchcf.events.id_column import Names
-from sketchcf.events.id_table import Vocabulary
+from sketchcf.events.id_column import IdColumn
+from sketchcf.events.id_table import IdTable
 from sketchcf.events.times import LATEST, NEVER
 from sketchcf.kernels.arrays import group_by
 from sketchcf.kernels.compiled import Array
@@ -24,8 +24,8 @@ class Split(NamedTuple):
     ratings: int
 
 
-def _numbered(names: Names) -> tuple[Array, int]:
-    vocabulary = Vocabulary()
+def _numbered(names: IdColumn) -> tuple[Array, int]:
+    vocabulary = IdTable()
     return vocabulary.add(names), vocabulary.size
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from sketchcf.events import columns, times
 from sketchcf.events.columns import Column
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.events.reasons import Reason
 from sketchcf.kernels.compiled import Array
 
@@ -27,8 +27,8 @@ _UNKNOWN_OP = 255
 class Events(NamedTuple):
     """Events in order of arrival. A rating counts only for RATE, and an item not for ERASE."""
 
-    users: Names
-    items: Names
+    users: IdColumn
+    items: IdColumn
     ops: Array  # uint8
     ratings: Array  # float32
     times: Array  # int64 nanoseconds
@@ -40,7 +40,7 @@ class Events(NamedTuple):
         return self.ops | self.flags if len(self.flags) else self.ops
 
     @classmethod
-    def coded(cls, users: Names, items: Names, codes: Array, ratings: Array, times: Array) -> Self:
+    def coded(cls, users: IdColumn, items: IdColumn, codes: Array, ratings: Array, times: Array) -> Self:
         if codes.max(initial=0) <= OP_BITS:
             return cls(users, items, codes, ratings, times)
         ops = codes & OP_BITS
@@ -53,7 +53,7 @@ class Events(NamedTuple):
     @classmethod
     def none(cls) -> Self:
         empty = (np.zeros(0, kind) for kind in (np.uint8, np.float32, np.int64))
-        return cls(Names.blank(0), Names.blank(0), *empty)
+        return cls(IdColumn.blank(0), IdColumn.blank(0), *empty)
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -62,7 +62,7 @@ class Events(NamedTuple):
         users, items, *numbers = zip(
             *((it.users, it.items, it.codes, it.ratings, it.times) for it in parts), strict=True
         )
-        return cls.coded(Names.concat(users), Names.concat(items), *map(np.concatenate, numbers))
+        return cls.coded(IdColumn.concat(users), IdColumn.concat(items), *map(np.concatenate, numbers))
 
     def take(self, rows: Array) -> Self:
         numbers = self.codes[rows], self.ratings[rows], self.times[rows]
@@ -89,7 +89,7 @@ def check(
     size = len(received)
     nothing = np.ones(size, bool), np.zeros(size, bool)
     user = columns.ids(users)
-    item = columns.Converted(Names.blank(size), *nothing) if items is None else columns.ids(items)
+    item = columns.Converted(IdColumn.blank(size), *nothing) if items is None else columns.ids(items)
     rating = (
         columns.Converted(np.zeros(size, np.float32), *nothing)
         if ratings is None
@@ -130,7 +130,7 @@ def check(
     item_names, values = item.values, rating.values
     if not rates.all():
         values = np.where(rates, values, np.float32(0))
-        padded = Names(np.append(item_names.offsets, item_names.offsets[-1]), item_names.data)
+        padded = IdColumn(np.append(item_names.offsets, item_names.offsets[-1]), item_names.data)
         item_names = padded.take(np.where(has_item, np.arange(size), size))
     if in_order is not None:
         codes = codes | (in_order & has_item) * np.uint8(IN_ORDER)

@@ -16,7 +16,7 @@ from uuid import UUID
 import msgspec
 import numpy as np
 
-from sketchcf.events.id_column import MAX_ID_BYTES, Names
+from sketchcf.events.id_column import MAX_ID_BYTES, IdColumn
 from sketchcf.kernels.compiled import Array
 
 Column: TypeAlias = Any
@@ -90,31 +90,33 @@ def ids(column: Column) -> Converted:
     column = plain(column)
     bad = np.zeros(len(column), bool)
     if isinstance(column, np.ndarray) and np.can_cast(column.dtype, np.int64):
-        return Converted(Names.of_integers(column), bad, bad)
+        return Converted(IdColumn.of_integers(column), bad, bad)
     names = spelled_plainly(column)
     if names is None:
         spelled = [_id_bytes(value) for value in as_list(column)]
         bad = np.array([value is None for value in spelled], bool)
-        names = Names.of_bytes([value or b"" for value in spelled])
+        names = IdColumn.of_bytes([value or b"" for value in spelled])
     lengths = names.lengths
     return Converted(names, (lengths == 0) & ~bad, bad | (lengths > MAX_ID_BYTES))
 
 
-def spelled_plainly(column: Any) -> Names | None:
+def spelled_plainly(column: Any) -> IdColumn | None:
     """A plain column of text, 64-bit integers and nulls as names, or None if it holds anything else."""
     if not isinstance(column, list | np.ndarray):
         return _arrow_names(column)
     listed = as_list(column)
-    return Names.of_list(listed) or Names.of_list(["" if value is None else value for value in listed])
+    return IdColumn.of_list(listed) or IdColumn.of_list(["" if value is None else value for value in listed])
 
 
-def _arrow_names(text: Any) -> Names:
+def _arrow_names(text: Any) -> IdColumn:
     if not len(text):
-        return Names.blank(0)
+        return IdColumn.blank(0)
     text = text.fill_null("") if text.null_count else text
     _, offsets, data = text.buffers()
     offsets = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
-    return Names(offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]].copy())
+    return IdColumn(
+        offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]].copy()
+    )
 
 
 def _id_bytes(value: Any) -> bytes | None:

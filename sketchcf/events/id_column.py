@@ -12,7 +12,7 @@ from sketchcf.kernels.compiled import Array, inlined, kernel
 MAX_ID_BYTES = 1024
 
 
-class Names(NamedTuple):
+class IdColumn(NamedTuple):
     """Name i is `data[offsets[i] : offsets[i + 1]]`."""
 
     offsets: Array
@@ -106,7 +106,7 @@ def _measure(offsets: Array, rows: Array, taken: Array) -> None:
 
 
 @kernel
-def _gather(names: Names, rows: Array, taken: Names) -> None:
+def _gather(names: IdColumn, rows: Array, taken: IdColumn) -> None:
     for i in range(len(rows)):
         to = taken.offsets[i]
         copy_name(taken.data, to, names.data, names.offsets[rows[i]], taken.offsets[i + 1] - to)
@@ -139,7 +139,7 @@ def _eight_digits(value: int) -> int:
 
 
 @kernel
-def _spell_integers(values: Array, names: Names) -> None:
+def _spell_integers(values: Array, names: IdColumn) -> None:
     at = 0
     for i in range(len(values)):
         if 0 <= values[i] < 10**8:
@@ -163,7 +163,7 @@ def _big_endian(data: Array, at: int, width: int) -> Any:
 
 
 @kernel
-def _unpack(packed: Array, names: Names) -> None:
+def _unpack(packed: Array, names: IdColumn) -> None:
     """Read a MessagePack list of strings and integers."""
     at = 1 if packed[0] < 0xA0 else 3 if packed[0] == 0xDC else 5
     for i in range(len(names.offsets) - 1):
@@ -197,7 +197,7 @@ def _pack_header(packed: Array, at: int, tag: int, length: int) -> int:
 
 
 @kernel
-def _pack(names: Names, tag: int, packed: Array) -> None:
+def _pack(names: IdColumn, tag: int, packed: Array) -> None:
     at = _pack_header(packed, 0, _LIST_32, len(names.offsets) - 1)
     for i in range(len(names.offsets) - 1):
         length = names.offsets[i + 1] - names.offsets[i]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketchcf.events.id_column import Names, copy_name
+from sketchcf.events.id_column import IdColumn, copy_name
 from sketchcf.kernels.arrays import grown, mix, read, signed
 from sketchcf.kernels.compiled import Array, inlined, kernel
 
@@ -20,20 +20,20 @@ class _Table(NamedTuple):
     seed: Any
 
 
-class Vocabulary:
+class IdTable:
     """Numbers names from 0, in order of first appearance."""
 
     def __init__(self) -> None:
         self.size = 0
         # Secret, so that nobody can choose IDs that collide. Numbers do not depend on it.
         seed = np.uint64(secrets.randbits(64))
-        self._table = _Table(np.zeros(64, np.uint32), np.zeros(0, np.uint64), *Names.blank(0), seed)
+        self._table = _Table(np.zeros(64, np.uint32), np.zeros(0, np.uint64), *IdColumn.blank(0), seed)
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self._table[:4])
 
-    def add(self, names: Names) -> Array:
+    def add(self, names: IdColumn) -> Array:
         """The number of each name, new or not."""
         numbers = np.empty(names.size, np.int64)
         done = 0
@@ -43,15 +43,15 @@ class Vocabulary:
                 return numbers
             self._make_room(int(names.offsets[done + 1] - names.offsets[done]))
 
-    def find(self, names: Names) -> Array:
+    def find(self, names: IdColumn) -> Array:
         """The number of each name, or -1 for one that was never added."""
         numbers = np.empty(names.size, np.int64)
         _find(self._table, names, numbers)
         return numbers
 
     @property
-    def names(self) -> Names:
-        return Names(self._table.offsets[: self.size + 1], self._table.data)
+    def ids(self) -> IdColumn:
+        return IdColumn(self._table.offsets[: self.size + 1], self._table.data)
 
     def _make_room(self, length: int) -> None:
         slots, tags, offsets, data, seed = self._table
@@ -110,7 +110,7 @@ def _probe(table: _Table, tag: Any, data: Array, start: int, length: int) -> Any
 
 
 @kernel
-def _number(table: _Table, size: int, names: Names, first: int, numbers: Array) -> tuple[int, int]:
+def _number(table: _Table, size: int, names: IdColumn, first: int, numbers: Array) -> tuple[int, int]:
     """Number names until the table is full. Returns how many are done, and the table's size."""
     for i in range(first, len(numbers)):
         start, length = names.offsets[i], names.offsets[i + 1] - names.offsets[i]
@@ -130,7 +130,7 @@ def _number(table: _Table, size: int, names: Names, first: int, numbers: Array) 
 
 
 @kernel
-def _find(table: _Table, names: Names, numbers: Array) -> None:
+def _find(table: _Table, names: IdColumn, numbers: Array) -> None:
     for i in range(len(numbers)):
         start, length = names.offsets[i], names.offsets[i + 1] - names.offsets[i]
         tag = _tag(names.data, start, length, table.seed)

@@ -90,7 +90,7 @@ def _fill_keys(
     for i in range(len(users)):
         prefetch(profiles.heads, users[min(i + 2, len(users) - 1)])
         prefetch(profiles.words, profiles.heads[users[min(i + 1, len(users) - 1)]].start)
-        if profiles.positions and profiles.heads[users[i]].count:
+        if profiles.signature_length and profiles.heads[users[i]].count:
             move(values, 0, signature_of(profiles, users[i]), 0, banding.bands * banding.rows)
         else:
             _sign(banding, items_of(profiles, users[i]), hashes, values)

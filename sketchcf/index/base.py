@@ -7,7 +7,7 @@ import numpy as np
 
 from sketchcf.index import top_n
 from sketchcf.index.derived import Derived
-from sketchcf.index.top_n import CANDIDATE, Queries
+from sketchcf.index.top_n import CANDIDATE, Searches
 from sketchcf.kernels.arrays import grown
 from sketchcf.kernels.compiled import Array
 from sketchcf.kernels.threads import spread
@@ -15,7 +15,7 @@ from sketchcf.similarity.estimates import NOBODY
 from sketchcf.sketch.hashing import NO_ITEM, Items
 from sketchcf.sketch.profiles import Profiles, ProfileTable
 
-# Queries searched together. More share the cost of fetching the index from memory.
+# Searches searched together. More share the cost of fetching the index from memory.
 _BATCH = 4096
 
 
@@ -50,7 +50,7 @@ class Index(Derived):
         self._items = items
 
     @abstractmethod
-    def _offer_candidates(self, queries: Queries) -> None:
+    def _offer_candidates(self, searches: Searches) -> None:
         """Pass to `top_n.offer` every user who may earn a place. Several threads call this at once."""
 
     def search(
@@ -65,7 +65,7 @@ class Index(Derived):
         floor: float = 0,
         threads: int = 1,
     ) -> Found:
-        """The n best for each of `rows`, scoring `floor` or more. See `Queries` for the other arrays."""
+        """The n best for each of `rows`, scoring `floor` or more. See `Searches` for the other arrays."""
         count = len(rows)
         found = Found(np.empty((count, n), np.int64), np.empty((count, n)))
         columns = (
@@ -82,8 +82,8 @@ class Index(Derived):
             chosen = order[some]
             heaps, stamps = np.zeros((len(chosen), n), CANDIDATE), np.zeros(self._items.size, np.uint16)
             heaps["user"], heaps["score"] = NOBODY, floor * top_n.SLACK
-            queries = Queries._make([profiles, *(column[chosen] for column in columns), heaps, stamps])
-            self._offer_candidates(queries)
+            searches = Searches._make([profiles, *(column[chosen] for column in columns), heaps, stamps])
+            self._offer_candidates(searches)
             top_n.drain(heaps, chosen, *found)
 
         spread(search_some, count, threads, _BATCH)

@@ -17,7 +17,7 @@ _USERS_A_CELL = 16
 _AHEAD = 8
 
 
-class Layout(NamedTuple):
+class BucketTable(NamedTuple):
     cells: Array  # a row for each band
     entries: Array  # a key above 32 bits of user number
     priorities: Array  # by user; they outlast the profile, which is gone by the time that a user is taken out
@@ -28,7 +28,7 @@ class Buckets:
         """Takes users in ascending order, and a priority and a row of keys for each."""
         cells = np.zeros((keys.shape[1], len(users) // _USERS_A_CELL + 64), CELL)
         entries = reserved((2 * (keys.size + cells.size),), np.uint64)
-        self.layout = Layout(cells, entries, np.zeros(0, np.uint32))
+        self.layout = BucketTable(cells, entries, np.zeros(0, np.uint32))
         self.used = 0
         self._note(users, priorities)
         order = np.argsort(priorities, kind="stable")
@@ -64,17 +64,17 @@ class Buckets:
 
 
 @inlined
-def cell_number(layout: Layout, key: Any) -> int:
+def cell_number(layout: BucketTable, key: Any) -> int:
     return signed(key) * layout.cells.shape[1] >> 32
 
 
 @inlined
-def ask_for_cell(layout: Layout, band: int, key: Any) -> None:
+def ask_for_cell(layout: BucketTable, band: int, key: Any) -> None:
     prefetch(layout.cells[band], cell_number(layout, key))
 
 
 @inlined
-def ask_for_run(layout: Layout, band: int, key: Any) -> None:
+def ask_for_run(layout: BucketTable, band: int, key: Any) -> None:
     cell = layout.cells[band, cell_number(layout, key)]
     for quarter in range(5):
         prefetch(layout.entries, cell.start + quarter * cell.count // 4)
@@ -86,7 +86,7 @@ def user_in(entry: Any) -> int:
 
 
 @inlined
-def bucket_bounds(layout: Layout, band: int, key: Any) -> tuple[int, int]:
+def bucket_bounds(layout: BucketTable, band: int, key: Any) -> tuple[int, int]:
     """Where in `entries` the key's users start and end."""
     cell = layout.cells[band, cell_number(layout, key)]
     run, lowest = layout.entries[cell.start : cell.start + cell.count], np.uint64(key) << np.uint64(32)
@@ -95,7 +95,7 @@ def bucket_bounds(layout: Layout, band: int, key: Any) -> tuple[int, int]:
 
 
 @kernel
-def _place_of(layout: Layout, band: int, key: Any, user: int) -> int:
+def _place_of(layout: BucketTable, band: int, key: Any, user: int) -> int:
     low, high = bucket_bounds(layout, band, key)
     while low < high:
         middle = (low + high) >> 1
@@ -108,7 +108,7 @@ def _place_of(layout: Layout, band: int, key: Any, user: int) -> int:
 
 
 @kernel
-def _lay_out(layout: Layout, used: int, band: int, ordered: Array, ranked: Array) -> int:
+def _lay_out(layout: BucketTable, used: int, band: int, ordered: Array, ranked: Array) -> int:
     done = 0
     for number in range(layout.cells.shape[1]):
         cell, count = layout.cells[band, number], 0
@@ -122,14 +122,14 @@ def _lay_out(layout: Layout, used: int, band: int, ordered: Array, ranked: Array
 
 
 @inlined
-def _look_ahead(layout: Layout, keys: Array, places: Array, i: int) -> None:
+def _look_ahead(layout: BucketTable, keys: Array, places: Array, i: int) -> None:
     far, near = places[min(i + 2 * _AHEAD, len(places) - 1)], places[min(i + _AHEAD, len(places) - 1)]
     ask_for_cell(layout, far % len(layout.cells), keys[far])
     ask_for_run(layout, near % len(layout.cells), keys[near])
 
 
 @kernel
-def _take_out(layout: Layout, users: Array, keys: Array, places: Array) -> None:
+def _take_out(layout: BucketTable, users: Array, keys: Array, places: Array) -> None:
     for i in range(len(places)):
         _look_ahead(layout, keys, places, i)
         (row, band), key = divmod(places[i], len(layout.cells)), keys[places[i]]
@@ -139,7 +139,7 @@ def _take_out(layout: Layout, users: Array, keys: Array, places: Array) -> None:
 
 
 @kernel
-def _put_in(layout: Layout, used: int, users: Array, keys: Array, places: Array) -> tuple[int, int, int]:
+def _put_in(layout: BucketTable, used: int, users: Array, keys: Array, places: Array) -> tuple[int, int, int]:
     """Works until the block is full. Returns how far it came, the entries used, and those wanted."""
     for i in range(len(places)):
         _look_ahead(layout, keys, places, i)

@@ -7,9 +7,9 @@ import numpy as np
 from sketchcf.index import top_n
 from sketchcf.index.bands import Banding
 from sketchcf.index.base import Index, Places
-from sketchcf.index.buckets import Buckets, Layout, ask_for_cell, ask_for_run, bucket_bounds, user_in
+from sketchcf.index.buckets import Buckets, BucketTable, ask_for_cell, ask_for_run, bucket_bounds, user_in
 from sketchcf.index.derived import Maintained
-from sketchcf.index.top_n import Queries
+from sketchcf.index.top_n import Searches
 from sketchcf.kernels.arrays import grown, mix, prefetch, signed
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.settings import SearchSettings, SketchSettings
@@ -19,7 +19,7 @@ from sketchcf.sketch.profiles import Profiles, ProfileTable, ask_for_items
 
 # Popular items flood some buckets. A query takes this many from one, or enough to fill its list.
 BUCKET_CAP = 32
-# Queries under way at once: one gathers candidates, one waits for their profiles, and one scores them.
+# Searches under way at once: one gathers candidates, one waits for their profiles, and one scores them.
 _STAGES = 3
 
 
@@ -73,18 +73,18 @@ class LshIndex(Index, Maintained):
     def _present(self, users: Array) -> Array:
         return self._table.profiles.heads["count"][users, None] > 0
 
-    def _offer_candidates(self, queries: Queries) -> None:
+    def _offer_candidates(self, searches: Searches) -> None:
         by_user = self._rows.by_user
-        are_known = queries.profiles is self._table.profiles and queries.rows.max() < len(by_user)
-        if are_known and (rows := by_user[queries.rows]).min() != NOBODY:
+        are_known = searches.profiles is self._table.profiles and searches.rows.max() < len(by_user)
+        if are_known and (rows := by_user[searches.rows]).min() != NOBODY:
             keys = self._keys.take(rows, axis=0)
         else:
-            keys = self._keys_of(queries.profiles, queries.rows)
-        cap = max(BUCKET_CAP, queries.best.shape[1] + 1)
+            keys = self._keys_of(searches.profiles, searches.rows)
+        cap = max(BUCKET_CAP, searches.best.shape[1] + 1)
         most = cap * self._banding.bands
         users, counts = np.empty((_STAGES, most + 1), np.int32), np.zeros(_STAGES, np.int64)
         met = _Met(users, counts, np.zeros(2 << most.bit_length(), np.int64))
-        _search(self._buckets.layout, self._table.profiles, queries, keys, cap, met)
+        _search(self._buckets.layout, self._table.profiles, searches, keys, cap, met)
 
 
 class _Met(NamedTuple):
@@ -113,7 +113,7 @@ def _candidates(met: _Met, query: int) -> Array:
 
 
 @kernel
-def _gather(layout: Layout, keys: Array, priority: int, cap: int, query: int, met: _Met) -> int:
+def _gather(layout: BucketTable, keys: Array, priority: int, cap: int, query: int, met: _Met) -> int:
     """Collect the users who share a bucket with the query. Returns their count."""
     users, count = met.users[query % _STAGES], 0
     near, far = min(query + 1, len(keys) - 1), min(query + 2, len(keys) - 1)
@@ -130,24 +130,28 @@ def _gather(layout: Layout, keys: Array, priority: int, cap: int, query: int, me
 
 
 @kernel
-def _search(layout: Layout, profiles: Profiles, queries: Queries, keys: Array, cap: int, met: _Met) -> None:
+def _search(
+    layout: BucketTable, profiles: Profiles, searches: Searches, keys: Array, cap: int, met: _Met
+) -> None:
     # Nearly every read misses the cache, so each is asked for a query before it is needed.
     last = len(keys) - 1
     for turn in range(len(keys) + _STAGES - 1):
         if turn <= last:
-            prefetch(queries.profiles.heads, queries.rows[min(turn + 1, last)])
-            head = queries.profiles.heads[queries.rows[turn]]
+            prefetch(searches.profiles.heads, searches.rows[min(turn + 1, last)])
+            head = searches.profiles.heads[searches.rows[turn]]
             count = _gather(layout, keys, signed(head.priority), cap, turn, met) if head.count else 0
             met.counts[turn % _STAGES] = count
             for user in _candidates(met, turn):
                 prefetch(profiles.heads, user)
         if 0 <= turn - 1 <= last:
-            ask_for_items(queries.profiles, queries.rows[turn - 1])
+            ask_for_items(searches.profiles, searches.rows[turn - 1])
             for user in _candidates(met, turn - 1):
                 ask_for_items(profiles, user)
         if turn >= 2:
             query = turn - 2
-            top_n.stamp(queries, query)
+            top_n.stamp(searches, query)
             for user in _candidates(met, query):
                 # A listed user who is no longer a candidate must go, or lists would depend on their past.
-                top_n.offer(queries, query, profiles, signed(user), top_n.place_in_list(queries, query, user))
+                top_n.offer(
+                    searches, query, profiles, signed(user), top_n.place_in_list(searches, query, user)
+                )

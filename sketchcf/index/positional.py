@@ -2,7 +2,7 @@
 
 from sketchcf.index import top_n
 from sketchcf.index.base import Index
-from sketchcf.index.top_n import Queries
+from sketchcf.index.top_n import Searches
 from sketchcf.kernels.compiled import Array, kernel
 from sketchcf.similarity.overlap import collision_share
 from sketchcf.sketch.hashing import Items
@@ -21,20 +21,20 @@ class PositionalIndex(Index):
     def nbytes(self) -> int:
         return self._members.nbytes
 
-    def _offer_candidates(self, queries: Queries) -> None:
-        top_n.start_from_listed(queries, self._table.profiles)
-        _scan(self._members, self._table.profiles, queries)
+    def _offer_candidates(self, searches: Searches) -> None:
+        top_n.start_from_listed(searches, self._table.profiles)
+        _scan(self._members, self._table.profiles, searches)
 
 
 @kernel
-def _scan(members: Array, profiles: Profiles, queries: Queries) -> None:
+def _scan(members: Array, profiles: Profiles, searches: Searches) -> None:
     for first in range(0, len(members), _BLOCK):
-        for query in range(len(queries.rows)):
-            if not queries.profiles.heads[queries.rows[query]].count:
+        for query in range(len(searches.rows)):
+            if not searches.profiles.heads[searches.rows[query]].count:
                 continue
-            top_n.stamp(queries, query)
-            signature = signature_of(queries.profiles, queries.rows[query])
+            top_n.stamp(searches, query)
+            signature = signature_of(searches.profiles, searches.rows[query])
             for user in members[first : first + _BLOCK]:
                 score = collision_share(signature, signature_of(profiles, user))
-                if score > 0 and top_n.beats(score, profiles.heads[user].priority, queries.best[query, 0]):
-                    top_n.consider(queries, query, profiles, user)
+                if score > 0 and top_n.beats(score, profiles.heads[user].priority, searches.best[query, 0]):
+                    top_n.consider(searches, query, profiles, user)

@@ -12,7 +12,7 @@ from sketchcf.index.base import Index
 from sketchcf.index.derived import Maintained
 from sketchcf.index.scan import ScanIndex
 from sketchcf.index.tiles import SLOT
-from sketchcf.index.top_n import Queries
+from sketchcf.index.top_n import Searches
 from sketchcf.kernels.arrays import grown, offsets_of, prefetch, signed
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.similarity.estimates import NOBODY
@@ -94,10 +94,10 @@ class PostingsIndex(Index, Maintained):
     def add(self, users: Array) -> None:
         self._changed.add(users)
 
-    def _offer_candidates(self, queries: Queries) -> None:
-        top_n.start_from_listed(queries, self._table.profiles)
-        _search(self._lists, queries, _Tally.of_size(len(self._lists.slots)))
-        self._changed.scan(queries)
+    def _offer_candidates(self, searches: Searches) -> None:
+        top_n.start_from_listed(searches, self._table.profiles)
+        _search(self._lists, searches, _Tally.of_size(len(self._lists.slots)))
+        self._changed.scan(searches)
 
 
 @kernel
@@ -131,13 +131,13 @@ def _grade(score: float) -> int:
 
 
 @inlined
-def _offer(queries: Queries, query: int, slot: Any, shared: int) -> bool:
+def _offer(searches: Searches, query: int, slot: Any, shared: int) -> bool:
     """Returns whether the user's score reached the floor, even if they had no right to a place."""
-    head = queries.profiles.heads[queries.rows[query]]
+    head = searches.profiles.heads[searches.rows[query]]
     score = sampled_jaccard(shared, head.size, head.theta, slot.size, slot.theta)
-    reached = top_n.beats(score, slot.priority, queries.best[query, 0])
+    reached = top_n.beats(score, slot.priority, searches.best[query, 0])
     if reached and slot.user != NOBODY:
-        top_n.admit(queries, query, signed(slot.user), score, signed(slot.priority))
+        top_n.admit(searches, query, signed(slot.user), score, signed(slot.priority))
     return reached
 
 
@@ -159,10 +159,10 @@ def _count(index: _Lists, items: Array, base: int, tally: _Tally) -> int:
 
 @kernel
 def _offer_repeated(
-    index: _Lists, queries: Queries, query: int, base: int, tally: _Tally, count: int
+    index: _Lists, searches: Searches, query: int, base: int, tally: _Tally, count: int
 ) -> None:
     """The best grades go first, and set a floor that keeps the rest from disturbing the heap."""
-    head, (counters, repeated, grades, graded) = queries.profiles.heads[queries.rows[query]], tally
+    head, (counters, repeated, grades, graded) = searches.profiles.heads[searches.rows[query]], tally
     graded[:] = 0
     for i in range(count):
         slot = index.slots[repeated[i]]
@@ -172,74 +172,74 @@ def _offer_repeated(
         grades[i] = _grade(score)
         graded[grades[i]] += 1
     first, last = 0, -1
-    while last < _grade(queries.best[query, 0].score):
+    while last < _grade(searches.best[query, 0].score):
         first, taken = last + 1, 0
-        while taken <= queries.best.shape[1] and last < _GRADES - 1:
+        while taken <= searches.best.shape[1] and last < _GRADES - 1:
             last += 1
             taken += graded[last]
         for i in range(count if taken else 0):
             if np.uint8(grades[i] - first) <= np.uint8(last - first):
-                _offer(queries, query, index.slots[repeated[i]], _shared(tally, base, repeated[i]))
+                _offer(searches, query, index.slots[repeated[i]], _shared(tally, base, repeated[i]))
 
 
 @kernel
-def _offer_single_shares(index: _Lists, queries: Queries, query: int, base: int, tally: _Tally) -> None:
+def _offer_single_shares(index: _Lists, searches: Searches, query: int, base: int, tally: _Tally) -> None:
     """With one item shared, the smallest users score highest, and they head each list."""
-    head = queries.profiles.heads[queries.rows[query]]
+    head = searches.profiles.heads[searches.rows[query]]
     highest = 1 / (head.size * head.theta)  # among those who are not sampled
-    for item in items_of(queries.profiles, queries.rows[query]):
+    for item in items_of(searches.profiles, searches.rows[query]):
         raters = _raters(index, item, False)
         end = len(raters)
         while end and raters[end - 1] >= index.first_sampled:
             end -= 1
             if _shared(tally, base, raters[end]) == 1:
-                _offer(queries, query, index.slots[raters[end]], 1)
-        for number in raters[: end if highest >= queries.best[query, 0].score * top_n.SLACK else 0]:
+                _offer(searches, query, index.slots[raters[end]], 1)
+        for number in raters[: end if highest >= searches.best[query, 0].score * top_n.SLACK else 0]:
             slot = index.slots[number]
             # Under a sampled query, scores rise with size until the user could hold the scaled overlap.
-            falls_short = _shared(tally, base, number) <= 1 and not _offer(queries, query, slot, 1)
+            falls_short = _shared(tally, base, number) <= 1 and not _offer(searches, query, slot, 1)
             if falls_short and slot.size >= 1 / head.theta:
                 break
 
 
 @kernel
-def _offer_holders(index: _Lists, queries: Queries, query: int, base: int, tally: _Tally) -> None:
-    required, is_own = queries.required[query], False
-    for item in items_of(queries.profiles, queries.rows[query]):
+def _offer_holders(index: _Lists, searches: Searches, query: int, base: int, tally: _Tally) -> None:
+    required, is_own = searches.required[query], False
+    for item in items_of(searches.profiles, searches.rows[query]):
         is_own |= item == required
     for number in _raters(index, required, not is_own):
         shared = max(_shared(tally, base, number), 1 if is_own else 0)
         if shared:
-            _offer(queries, query, index.slots[number], shared)
+            _offer(searches, query, index.slots[number], shared)
 
 
 @inlined
-def _look_ahead(index: _Lists, queries: Queries, query: int) -> None:
-    last = len(queries.rows) - 1
-    for item in items_of(queries.profiles, queries.rows[min(query + 2, last)]):
+def _look_ahead(index: _Lists, searches: Searches, query: int) -> None:
+    last = len(searches.rows) - 1
+    for item in items_of(searches.profiles, searches.rows[min(query + 2, last)]):
         prefetch(index.lists, item)
-    for item in items_of(queries.profiles, queries.rows[min(query + 1, last)]):
+    for item in items_of(searches.profiles, searches.rows[min(query + 1, last)]):
         if item < len(index.lists):
             prefetch(index.entries, index.lists[item].start)
             prefetch(index.entries, index.lists[item].plural)
-    for item in items_of(queries.profiles, queries.rows[query]):
+    for item in items_of(searches.profiles, searches.rows[query]):
         raters = _raters(index, item, False)
         for i in range(min(len(raters), 2)):
             prefetch(index.slots, raters[i])
 
 
 @kernel
-def _search(index: _Lists, queries: Queries, tally: _Tally) -> None:
+def _search(index: _Lists, searches: Searches, tally: _Tally) -> None:
     base = 0
-    for query in range(len(queries.rows)):
-        _look_ahead(index, queries, query)
-        items = items_of(queries.profiles, queries.rows[query])
+    for query in range(len(searches.rows)):
+        _look_ahead(index, searches, query)
+        items = items_of(searches.profiles, searches.rows[query])
         if base + len(items) > _COUNTER_LIMIT:
             tally.counters[:], base = 0, 0
         repeated = _count(index, items, base, tally)
-        if queries.required[query] != NO_ITEM:
-            _offer_holders(index, queries, query, base, tally)
+        if searches.required[query] != NO_ITEM:
+            _offer_holders(index, searches, query, base, tally)
         else:
-            _offer_repeated(index, queries, query, base, tally, repeated)
-            _offer_single_shares(index, queries, query, base, tally)
+            _offer_repeated(index, searches, query, base, tally, repeated)
+            _offer_single_shares(index, searches, query, base, tally)
         base += len(items)

@@ -15,7 +15,7 @@ from sketchcf.index.counters import OVERFLOW, PLANES, ROWS_AT_ONCE
 from sketchcf.index.derived import Maintained
 from sketchcf.index.shortlist import Shortlist
 from sketchcf.index.tiles import ROWS, TILE_WORDS, Tiles, assign_rows, clear_users, row_start, set_users
-from sketchcf.index.top_n import Queries
+from sketchcf.index.top_n import Searches
 from sketchcf.kernels import simd
 from sketchcf.kernels.arrays import offsets_of, prefetch, signed
 from sketchcf.kernels.compiled import Array, inlined, kernel
@@ -64,18 +64,18 @@ class ScanIndex(Index, Maintained):
     def _place(self, users: Array) -> None:
         set_users(self._tiles, self._table.profiles, users, self._places.of(users))
 
-    def _offer_candidates(self, queries: Queries) -> None:
-        top_n.start_from_listed(queries, self._table.profiles)
-        self.scan(queries)
+    def _offer_candidates(self, searches: Searches) -> None:
+        top_n.start_from_listed(searches, self._table.profiles)
+        self.scan(searches)
 
-    def scan(self, queries: Queries) -> None:
+    def scan(self, searches: Searches) -> None:
         """Offer every member who is not listed and may earn a place."""
         if not self._tiles_in_use:
             return
-        heads = queries.profiles.heads[queries.rows]
+        heads = searches.profiles.heads[searches.rows]
         offsets = offsets_of(-(-heads["count"].astype(np.int64) // ROWS_AT_ONCE) * ROWS_AT_ONCE)
         rows = np.zeros(offsets[-1], np.uint16)  # padded with the empty row
-        _look_up_rows(self._tiles, queries, offsets, rows)
+        _look_up_rows(self._tiles, searches, offsets, rows)
         # Users of the query's own size score highest, so starting there raises the floor soonest.
         # In sparse data most neighbors share a single item, and then the smallest score highest.
         homes = np.searchsorted(self._tile_sizes, heads["size"])
@@ -83,14 +83,22 @@ class ScanIndex(Index, Maintained):
         order = np.argsort(abs(np.arange(self._tiles_in_use) - first))
         planes = np.empty((PLANES + 2) * WORDS, np.int64)
         _scan(
-            self._tiles, self._table.profiles, queries, offsets, rows, homes, order, planes, Shortlist.empty()
+            self._tiles,
+            self._table.profiles,
+            searches,
+            offsets,
+            rows,
+            homes,
+            order,
+            planes,
+            Shortlist.empty(),
         )
 
 
 @kernel
-def _look_up_rows(tiles: Tiles, queries: Queries, offsets: Array, rows: Array) -> None:
-    for query in range(len(queries.rows)):
-        items = items_of(queries.profiles, queries.rows[query])
+def _look_up_rows(tiles: Tiles, searches: Searches, offsets: Array, rows: Array) -> None:
+    for query in range(len(searches.rows)):
+        items = items_of(searches.profiles, searches.rows[query])
         for i in range(len(items)):
             rows[offsets[query] + i] = row_start(tiles, items[i])
 
@@ -126,13 +134,13 @@ def _highest_count(planes: Array, allowed: Any, wanted: int) -> int:
 def _sift_survivors(
     slots: Array,
     profiles: Profiles,
-    queries: Queries,
+    searches: Searches,
     query: int,
     planes: Array,
     words: int,
     waiting: Shortlist,
 ) -> None:
-    head, floor = queries.profiles.heads[queries.rows[query]], queries.best[query, 0]
+    head, floor = searches.profiles.heads[searches.rows[query]], searches.best[query, 0]
     while words:
         word = simd.lowest_bit(words)
         words &= words - 1
@@ -144,14 +152,14 @@ def _sift_survivors(
             count = count if count < OVERFLOW else head.count
             bound = sampled_jaccard(count, head.size, head.theta, slot.size, slot.theta)
             if top_n.beats(bound, slot.priority, floor):
-                shortlist.add(waiting, queries, query, profiles, slot, bound)
+                shortlist.add(waiting, searches, query, profiles, slot, bound)
 
 
 @kernel
 def _scan(
     tiles: Tiles,
     profiles: Profiles,
-    queries: Queries,
+    searches: Searches,
     offsets: Array,
     rows: Array,
     homes: Array,
@@ -170,30 +178,30 @@ def _scan(
             tile = homes[query] if step < 0 else order[step]
             if step >= 0 and tile == homes[query]:
                 continue
-            head, floor = queries.profiles.heads[queries.rows[query]], queries.best[query, 0]
+            head, floor = searches.profiles.heads[searches.rows[query]], searches.best[query, 0]
             needed = _shared_needed(head, tiles.limits[tile], floor)
             if needed > head.count:
                 continue
             bitmaps = tiles.bitmaps[tile * TILE_WORDS :]
             counters.count_rows(bitmaps, rows[offsets[query] : offsets[query + 1]], planes)
             allowed = simd.repeated(-1)
-            if queries.required[query] != NO_ITEM:
-                allowed = simd.load(bitmaps, row_start(tiles, queries.required[query]))
+            if searches.required[query] != NO_ITEM:
+                allowed = simd.load(bitmaps, row_start(tiles, searches.required[query]))
             # Without a floor everyone would survive, so the highest counts go first and set one.
             wanted = needed
             if floor.score == 0:
-                wanted = max(1, _highest_count(planes, allowed, queries.best.shape[1] + 1))
+                wanted = max(1, _highest_count(planes, allowed, searches.best.shape[1] + 1))
             while True:
                 survivors = counters.at_least(planes, wanted) & allowed
                 words = simd.filled_words(survivors)
                 if words:
                     simd.store(planes, (PLANES + 1) * WORDS, survivors)
                     _sift_survivors(
-                        tiles.slots[tile * BITS :], profiles, queries, query, planes, words, waiting
+                        tiles.slots[tile * BITS :], profiles, searches, query, planes, words, waiting
                     )
                 if wanted <= needed:
                     break
-                shortlist.score_all(waiting, queries, profiles)
+                shortlist.score_all(waiting, searches, profiles)
                 allowed = allowed ^ survivors
                 wanted = needed = _shared_needed(head, tiles.limits[tile], floor)
-        shortlist.score_all(waiting, queries, profiles)
+        shortlist.score_all(waiting, searches, profiles)

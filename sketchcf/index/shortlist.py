@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from sketchcf.index import top_n
-from sketchcf.index.top_n import Queries
+from sketchcf.index.top_n import Searches
 from sketchcf.kernels.arrays import prefetch, signed
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.sketch.profiles import Profiles, ask_for_items
@@ -24,22 +24,24 @@ class Shortlist(NamedTuple):
 
 
 @kernel
-def score_all(waiting: Shortlist, queries: Queries, profiles: Profiles) -> None:
+def score_all(waiting: Shortlist, searches: Searches, profiles: Profiles) -> None:
     entries, stamped = waiting.entries[: waiting.size[0]], -1
     for entry in entries:
         ask_for_items(profiles, entry.user)
     for entry in entries:
-        if top_n.beats(entry.bound, entry.priority, queries.best[entry.query, 0]):  # the floor may have risen
+        if top_n.beats(
+            entry.bound, entry.priority, searches.best[entry.query, 0]
+        ):  # the floor may have risen
             if entry.query != stamped:
-                top_n.stamp(queries, entry.query)
+                top_n.stamp(searches, entry.query)
                 stamped = entry.query
-            top_n.consider(queries, entry.query, profiles, entry.user)
+            top_n.consider(searches, entry.query, profiles, entry.user)
     waiting.size[0] = 0
 
 
 @inlined
 def add(
-    waiting: Shortlist, queries: Queries, query: int, profiles: Profiles, slot: Any, bound: float
+    waiting: Shortlist, searches: Searches, query: int, profiles: Profiles, slot: Any, bound: float
 ) -> None:
     """Add the user in a tile's slot, whose score is at most `bound`."""
     entry = waiting.entries[waiting.size[0]]
@@ -47,4 +49,4 @@ def add(
     prefetch(profiles.heads, signed(slot.user))
     waiting.size[0] += 1
     if waiting.size[0] == _ROOM:
-        score_all(waiting, queries, profiles)
+        score_all(waiting, searches, profiles)

@@ -18,7 +18,7 @@ _LISTED = 2**32 - 1
 SLACK = 1 - 1e-9
 
 
-class Queries(NamedTuple):
+class Searches(NamedTuple):
     """A batch of searches, with a row in each array for each of them."""
 
     profiles: Profiles
@@ -49,69 +49,69 @@ def _replace_worst(heap: Array, score: float, priority: int, user: int) -> None:
 
 
 @inlined
-def stamp(queries: Queries, query: int) -> None:
+def stamp(searches: Searches, query: int) -> None:
     """Make ready to score candidates for this query, until another one is stamped."""
-    for item in items_of(queries.profiles, queries.rows[query]):
-        queries.stamps[item] = query + 1
+    for item in items_of(searches.profiles, searches.rows[query]):
+        searches.stamps[item] = query + 1
 
 
 @inlined
-def _score(queries: Queries, query: int, profiles: Profiles, user: int) -> float:
+def _score(searches: Searches, query: int, profiles: Profiles, user: int) -> float:
     items, shared = items_of(profiles, user), np.uint16(0)  # narrow, so that more fit in a vector
-    if queries.required[query] != NO_ITEM:
-        required, held = np.uint32(queries.required[query]), False
+    if searches.required[query] != NO_ITEM:
+        required, held = np.uint32(searches.required[query]), False
         for i in range(len(items)):
             held |= items[i] == required
         if not held:
             return 0.0
     own = np.uint16(query + 1)
     for i in range(len(items)):
-        shared = np.uint16(shared + (queries.stamps[items[i]] == own))
-    return jaccard(queries.profiles, queries.rows[query], profiles, user, signed(shared))
+        shared = np.uint16(shared + (searches.stamps[items[i]] == own))
+    return jaccard(searches.profiles, searches.rows[query], profiles, user, signed(shared))
 
 
 @inlined
-def place_in_list(queries: Queries, query: int, user: int) -> int:
+def place_in_list(searches: Searches, query: int, user: int) -> int:
     """Where the user stands among the present neighbors, or NOBODY."""
-    listed, place = queries.listed[query], NOBODY
+    listed, place = searches.listed[query], NOBODY
     for i in range(len(listed)):
         place = max(place, i if listed[i] == user else NOBODY)
     return place
 
 
 @inlined
-def offer(queries: Queries, query: int, profiles: Profiles, user: int, place: int) -> None:
+def offer(searches: Searches, query: int, profiles: Profiles, user: int, place: int) -> None:
     """Give a user a place if they earn it. Call it at most once for a user, with the query stamped."""
-    if user != queries.selves[query]:
-        score = _score(queries, query, profiles, user)
+    if user != searches.selves[query]:
+        score = _score(searches, query, profiles, user)
         priority = signed(profiles.heads[user].priority) if place == NOBODY else _LISTED - place
-        if score > 0 and beats(score, priority, queries.best[query, 0]):
-            _replace_worst(queries.best[query], score, priority, signed(user))
+        if score > 0 and beats(score, priority, searches.best[query, 0]):
+            _replace_worst(searches.best[query], score, priority, signed(user))
 
 
 @inlined
-def consider(queries: Queries, query: int, profiles: Profiles, user: int) -> None:
+def consider(searches: Searches, query: int, profiles: Profiles, user: int) -> None:
     """`offer`, for a search that began with `start_from_listed`."""
-    if place_in_list(queries, query, user) == NOBODY:
-        offer(queries, query, profiles, user, NOBODY)
+    if place_in_list(searches, query, user) == NOBODY:
+        offer(searches, query, profiles, user, NOBODY)
 
 
 @inlined
-def admit(queries: Queries, query: int, user: int, score: float, priority: int) -> None:
+def admit(searches: Searches, query: int, user: int, score: float, priority: int) -> None:
     """`consider`, for a user whose exact score is known to beat the floor."""
-    if user != queries.selves[query] and place_in_list(queries, query, user) == NOBODY:
-        _replace_worst(queries.best[query], score, priority, user)
+    if user != searches.selves[query] and place_in_list(searches, query, user) == NOBODY:
+        _replace_worst(searches.best[query], score, priority, user)
 
 
 @kernel
-def start_from_listed(queries: Queries, profiles: Profiles) -> None:
+def start_from_listed(searches: Searches, profiles: Profiles) -> None:
     """Rescore the present neighbors. They set a floor that spares most of an exact search."""
-    for query in range(len(queries.rows) if queries.listed.shape[1] else 0):
-        stamp(queries, query)
-        for place in range(queries.listed.shape[1]):
-            if queries.listed[query, place] == NOBODY:
+    for query in range(len(searches.rows) if searches.listed.shape[1] else 0):
+        stamp(searches, query)
+        for place in range(searches.listed.shape[1]):
+            if searches.listed[query, place] == NOBODY:
                 break
-            offer(queries, query, profiles, signed(queries.listed[query, place]), place)
+            offer(searches, query, profiles, signed(searches.listed[query, place]), place)
 
 
 @kernel

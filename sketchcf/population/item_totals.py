@@ -74,7 +74,7 @@ class _Tallies(NamedTuple):
     bins: Array  # by theta: how many users, and their sizes added up
 
 
-class Catalog(Maintained):
+class ItemTotals(Maintained):
     def __init__(self, population: Population) -> None:
         self._population = population
         self._cutoffs = np.zeros(0)
@@ -108,7 +108,7 @@ class Catalog(Maintained):
         items, known = self._population.items, len(self._cutoffs)
         if known < items.size:
             new = items.hashes[known : items.size] / 2.0**64
-            if positions := self._population.profiles.positions:
+            if positions := self._population.profiles.signature_length:
                 _positional_cutoffs(items.family, known, np.empty(positions, np.uint64), new)
             self._cutoffs = np.concatenate([self._cutoffs, np.minimum(new, np.nextafter(1, 0))])
         return self._cutoffs
@@ -208,7 +208,7 @@ def _tally(
             sums.excess += sign * (on_scale(baseline, grades[level_of(levels, i)]) - own / damped)
             sums.global_share += sign * _USER_DAMPING / damped
         # Under k-hash theta is an estimate, but so few items all but surely hold a position each.
-        whole = 8 * len(items) <= profiles.positions
+        whole = 8 * len(items) <= profiles.signature_length
         own_bin = bins[_THETA_BINS if whole else np.int64(head.theta * _THETA_BINS)]
         own_bin.users += sign
         own_bin.sizes += sign * np.int64(head.size)

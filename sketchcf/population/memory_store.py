@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import NEVER
 from sketchcf.kernels.arrays import grown
 from sketchcf.kernels.compiled import Array
@@ -17,10 +17,10 @@ from sketchcf.population.population import Population
 from sketchcf.sketch import records
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.sketcher import SLICE, Change
-from sketchcf.sketch.sketches import ENTRY, HEAD, NONE_DROPPED, Sketches
+from sketchcf.sketch.sketches import ENTRY, NONE_DROPPED, SKETCH_HEAD, Sketches
 
 
-class Shelf:
+class MemoryStore:
     def __init__(self, population: Population) -> None:
         self._population, self._sketcher = population, population.sketcher
         self._sealed: dict[bytes, bytes] = {}
@@ -50,7 +50,7 @@ class Shelf:
             self._keep_open(users, new)
             self._population.load(self._sketcher.change([], {}, new))
 
-    def sketch_of(self, name: Names) -> Sketches:
+    def sketch_of(self, name: IdColumn) -> Sketches:
         """With every item numbered, which a signature needs. Whoever holds a `Model`'s lock is its writer."""
         (user,) = users = self._population.users.find(name)
         if 0 <= user < len(self._is_open) and self._is_open[user]:
@@ -65,10 +65,10 @@ class Shelf:
         self._clear_open()
 
     def _clear_open(self) -> None:
-        self._is_open, self._heads = np.zeros(0, bool), np.zeros(0, HEAD)
+        self._is_open, self._heads = np.zeros(0, bool), np.zeros(0, SKETCH_HEAD)
         self._entries, self._seen = np.zeros((2, 0), object)  # the bytes of each user's
 
-    def _opened(self, names: Names) -> Array:
+    def _opened(self, names: IdColumn) -> Array:
         """The users' numbers, once all their sketches are open."""
         users, size = self._population.number(names), self._population.users.size
         self._is_open, self._heads = grown(self._is_open, size), grown(self._heads, size)
@@ -84,8 +84,8 @@ class Shelf:
             self._entries[users[closed]] = self._seen[users[closed]] = b""
         return users
 
-    def _gather(self, users: Array, names: Names) -> Sketches:
-        entries, seen = (Names.of_bytes(pieces[users].tolist()) for pieces in (self._entries, self._seen))
+    def _gather(self, users: Array, names: IdColumn) -> Sketches:
+        entries, seen = (IdColumn.of_bytes(pieces[users].tolist()) for pieces in (self._entries, self._seen))
         return Sketches(
             names,
             self._heads[users],
@@ -104,11 +104,11 @@ class Shelf:
         everyone = np.flatnonzero(self._is_open)
         for first in range(0, len(everyone), SLICE):
             users = everyone[first : first + SLICE]
-            names = self._population.users.names.take(users)
+            names = self._population.users.ids.take(users)
             encoded = records.encode(self._gather(users, names), self._sketcher.items)
             yield from zip(self._sketcher.keys_of(names.to_bytes()), encoded, strict=True)
 
 
 def _pieces(offsets: Array, values: Array) -> Array:
-    pieces = Names(offsets * values.itemsize, values.view(np.uint8)).to_bytes()
+    pieces = IdColumn(offsets * values.itemsize, values.view(np.uint8)).to_bytes()
     return np.fromiter(pieces, object, len(pieces))

@@ -8,8 +8,8 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
-from sketchcf.events.id_table import Vocabulary
+from sketchcf.events.id_column import IdColumn
+from sketchcf.events.id_table import IdTable
 from sketchcf.index.bands import check_bands
 from sketchcf.index.base import Index
 from sketchcf.index.derived import Derived, Maintained
@@ -44,7 +44,7 @@ class Population:
         self.sketcher = Sketcher(sketch)
         self.items, self.lock = self.sketcher.items, self.sketcher.lock
         self.window = Window(sketch.window_seconds) if sketch.window_seconds else None
-        self.users = Vocabulary()
+        self.users = IdTable()
         self.table = ProfileTable(sketch.k * self.sketcher.rules.positional)
         self.size = 0  # users with a live entry
         self._derived: dict[Callable[..., Derived], Derived] = {}
@@ -63,14 +63,14 @@ class Population:
         """The numbers of the users who have a live entry."""
         return np.flatnonzero(self.profiles.heads["count"])
 
-    def find(self, names: Names) -> Array:
+    def find(self, names: IdColumn) -> Array:
         """User numbers, with NOBODY for those who have no live entry."""
         users = self.users.find(names)
         known = users != NOBODY
         known[known] = self.profiles.heads["count"][users[known]] > 0
         return np.where(known, users, NOBODY)
 
-    def number(self, names: Names) -> Array:
+    def number(self, names: IdColumn) -> Array:
         """User numbers, for unknown users too."""
         with self.lock:
             users = self.users.add(names)
@@ -122,7 +122,7 @@ class Population:
         """A new index of these users, of the kind that the settings ask for."""
         if self.search_settings.search == "lsh":
             return LshIndex(self.table, self.items, members, self.sketch_settings, self.search_settings)
-        if self.profiles.positions:
+        if self.profiles.signature_length:
             return PositionalIndex(self.table, self.items, members)
         sparse = is_sparse(self.profiles, members, self.items.size)
         return (PostingsIndex if sparse else ScanIndex)(self.table, self.items, members)
@@ -186,7 +186,7 @@ class Population:
         kept = self.members() if pinned is None else np.union1d(self.members(), pinned)
         with self.lock:
             self._derived = {}
-            names, self.users = self.users.names.take(kept), Vocabulary()
+            names, self.users = self.users.ids.take(kept), IdTable()
             self.users.add(names)
             self.table.keep(kept)
         return kept

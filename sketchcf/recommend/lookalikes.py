@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import Population
 from sketchcf.population.slicing import Reading, paced, pause
@@ -27,7 +27,7 @@ class _Leaders:
     def offer(self, population: Population, users: Array, seeds: Array, scores: Array) -> None:
         kept = (scores > 0) & (scores >= self.floor)
         users, seeds, scores = users[kept], seeds[kept], scores[kept]
-        priorities, names = population.profiles.heads["priority"], population.users.names
+        priorities, names = population.profiles.heads["priority"], population.users.ids
         order = np.lexsort((priorities[seeds], priorities[users], scores))[::-1]
         rows = order[np.sort(np.unique(users[order], return_index=True)[1])[: self._n]]
         users, seeds = users[rows], seeds[rows]
@@ -47,7 +47,7 @@ class _Leaders:
         return [Lookalike(user, score, seed) for user, (score, _, _, seed) in ranked]
 
 
-def find_lookalikes(reading: Reading, seeds: Names, n: int) -> list[Lookalike]:
+def find_lookalikes(reading: Reading, seeds: IdColumn, n: int) -> list[Lookalike]:
     """The seeds must be distinct. One who leaves during the search is passed over from then on."""
     leaders = _Leaders(n)
     with reading() as population:
@@ -61,13 +61,13 @@ def find_lookalikes(reading: Reading, seeds: Names, n: int) -> list[Lookalike]:
     return leaders.best()
 
 
-def _present(population: Population, names: Names, rows: slice = slice(None)) -> Array:
+def _present(population: Population, names: IdColumn, rows: slice = slice(None)) -> Array:
     first, last, _ = rows.indices(names.size)
-    users = population.find(Names(names.offsets[first : last + 1], names.data))
+    users = population.find(IdColumn(names.offsets[first : last + 1], names.data))
     return users[users != NOBODY]
 
 
-def _search_from_seeds(reading: Reading, seeds: Names, depth: int, leaders: _Leaders) -> None:
+def _search_from_seeds(reading: Reading, seeds: IdColumn, depth: int, leaders: _Leaders) -> None:
     """Merge the seeds' lists of neighbors."""
     for some in paced(seeds.size, least=4, most=max(4, _PLACES_AT_ONCE // depth)):
         with reading() as population:
@@ -79,14 +79,12 @@ def _search_from_seeds(reading: Reading, seeds: Names, depth: int, leaders: _Lea
             leaders.offer(population, found.users[others], own[np.nonzero(others)[0]], found.scores[others])
 
 
-def _search_among_seeds(reading: Reading, seeds: Names, leaders: _Leaders) -> None:
+def _search_among_seeds(reading: Reading, seeds: IdColumn, leaders: _Leaders) -> None:
     """Find each other user's nearest seed."""
     with reading() as population:
         others = np.setdiff1d(population.members(), _present(population, seeds), assume_unique=True)
         # Users of like size search the same part of an index.
-        candidates = population.users.names.take(
-            others[np.argsort(population.profiles.heads["size"][others])]
-        )
+        candidates = population.users.ids.take(others[np.argsort(population.profiles.heads["size"][others])])
     for first in range(0, seeds.size, _SEEDS_AT_ONCE):
         pause()
         for some in paced(candidates.size, least=256, most=2**16):

@@ -4,12 +4,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
-from sketchcf.events.id_table import Vocabulary
+from sketchcf.events.id_column import IdColumn
+from sketchcf.events.id_table import IdTable
 from sketchcf.kernels.arrays import group_by, offsets_of
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.kernels.threads import spread
-from sketchcf.population.item_totals import Baseline, Catalog, item_bias, on_scale, user_line
+from sketchcf.population.item_totals import Baseline, ItemTotals, item_bias, on_scale, user_line
 from sketchcf.population.population import Population
 from sketchcf.population.slicing import Reading, paced
 from sketchcf.results import Prediction, UnknownUserError, Weight
@@ -57,12 +57,12 @@ class _Scratch(NamedTuple):
         )
 
 
-def predict_pairs(reading: Reading, users: Names, items: Names, weight: Weight) -> list[Prediction]:
+def predict_pairs(reading: Reading, users: IdColumn, items: IdColumn, weight: Weight) -> list[Prediction]:
     """A prediction for each user and the item in the same row."""
     outcomes, fallbacks = np.empty(users.size, OUTCOME), np.full(users.size, None)
     order = np.zeros(users.size, np.int64)
     if users.size > 1:  # a user's pairs share most of their work, so they go together
-        distinct = Vocabulary()
+        distinct = IdTable()
         order, _ = group_by(distinct.add(users), distinct.size)
     for some in paced(users.size, least=256, most=2**16):
         rows = order[some]
@@ -74,7 +74,7 @@ def predict_pairs(reading: Reading, users: Names, items: Names, weight: Weight) 
                 population.items.find(items.take(rows)),
             )
             outcomes[rows] = found = rate(population, user_numbers, item_numbers, weight)
-            raters = population.derived(Catalog).baseline().sums["raters"][item_numbers]
+            raters = population.derived(ItemTotals).baseline().sums["raters"][item_numbers]
         fallbacks[rows[found["support"] == 0]] = "no-support"
         fallbacks[rows[raters == 0]] = "unknown-item"
         fallbacks[rows[user_numbers == NOBODY]] = "unknown-user"
@@ -89,7 +89,7 @@ def rate(
 
     With `outsiders`, the users are rows of those profiles.
     """
-    profiles, baseline = outsiders or population.profiles, population.derived(Catalog).baseline()
+    profiles, baseline = outsiders or population.profiles, population.derived(ItemTotals).baseline()
     outcomes = np.zeros(len(rows), OUTCOME)
     _start_from_baseline(baseline, profiles, rows, items, outcomes)
     untouched = outcomes.copy()
@@ -131,7 +131,7 @@ def rate(
 
 def baseline_ratings(population: Population, users: Array, items: Array) -> Array:
     """The plain bias baseline: the mean and the two biases, with every slope at 1."""
-    baseline, outcomes = population.derived(Catalog).baseline(), np.zeros(len(users), OUTCOME)
+    baseline, outcomes = population.derived(ItemTotals).baseline(), np.zeros(len(users), OUTCOME)
     _start_from_baseline(baseline._replace(slope_damping=np.inf), population.profiles, users, items, outcomes)
     return outcomes["rating"]
 

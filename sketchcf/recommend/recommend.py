@@ -6,7 +6,7 @@ import numpy as np
 
 from sketchcf.kernels.arrays import first_at_least
 from sketchcf.kernels.compiled import Array, kernel
-from sketchcf.population.item_totals import Catalog
+from sketchcf.population.item_totals import ItemTotals
 from sketchcf.population.population import Population
 from sketchcf.recommend.predict import rate
 from sketchcf.recommend.subjects import Subject
@@ -28,7 +28,7 @@ _BALLOT = np.dtype([("item", "i8"), ("votes", "f8"), ("unexpected", "f8")], alig
 def recommend_items(
     population: Population, subject: Subject, excluded: Array, n: int, by: Order
 ) -> list[Recommendation]:
-    hashes, names = population.items.hashes, population.items.names
+    hashes, names = population.items.hashes, population.items.ids
     allowed = np.ones(population.items.size, bool)
     allowed[subject.rated] = allowed[excluded] = False
 
@@ -60,7 +60,7 @@ def recommend_items(
         allowed[items] = False
         chosen = [Recommendation(item, score, None) for item, score in listed(items, scores)]
     if len(chosen) < n and population.size:
-        popular = best(*population.derived(Catalog).popularity(), n - len(chosen))
+        popular = best(*population.derived(ItemTotals).popularity(), n - len(chosen))
         chosen += [Recommendation(item, score, "popular") for item, score in listed(*popular)]
     return chosen
 
@@ -77,10 +77,12 @@ def _votes(population: Population, subject: Subject) -> tuple[Array, Array]:
     thetas, hidden = heads["theta"][by_theta], np.zeros(len(voters) + 1)
     np.cumsum(weights[by_theta], out=hidden[1:])
 
-    ballots, cutoffs = np.zeros(int(heads["count"].sum()), _BALLOT), population.derived(Catalog).cutoffs()
+    ballots, cutoffs = np.zeros(int(heads["count"].sum()), _BALLOT), population.derived(ItemTotals).cutoffs()
     scratch = np.zeros(population.items.size, np.uint32), np.empty(population.sketch_settings.k)
     count = _cast(profiles, voters, weights, cutoffs, *scratch, ballots)
-    _share(ballots[:count], cutoffs, thetas, hidden, _POSITIONAL_DOUBT if profiles.positions else _DOUBT)
+    _share(
+        ballots[:count], cutoffs, thetas, hidden, _POSITIONAL_DOUBT if profiles.signature_length else _DOUBT
+    )
     return ballots["item"][:count], ballots["votes"][:count]
 
 
@@ -113,7 +115,7 @@ def _cast(
             ballot = ballots[places[items[i]] - 1]
             ballot.item = items[i]
             ballot.votes += weight * liking[level_of(levels, i)]
-            if profiles.positions:  # where a cutoff is only a guide
+            if profiles.signature_length:  # where a cutoff is only a guide
                 ballot.unexpected += weight * (head.theta < cutoffs[items[i]])
     return count
 

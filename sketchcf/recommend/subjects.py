@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sketchcf.events.checks import RATE, Events
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import Population
 from sketchcf.similarity.estimates import NOBODY
@@ -25,7 +25,7 @@ class Subject(NamedTuple):
     seen: Array = _NO_FILTER  # the filter of further rated items
 
     @classmethod
-    def stored(cls, population: Population, name: Names, sketch: Sketches) -> Self:
+    def stored(cls, population: Population, name: IdColumn, sketch: Sketches) -> Self:
         """Even a user without a live entry may have rated items that the sketch dropped."""
         user = int(population.find(name)[0])
         entries = sketch.entries[: sketch.offsets[1]]
@@ -33,14 +33,16 @@ class Subject(NamedTuple):
         return cls(user, None, rated, sketch.seen[: sketch.seen_offsets[1]])
 
     @classmethod
-    def of_history(cls, population: Population, items: Names, ratings: Array) -> Self:
+    def of_history(cls, population: Population, items: IdColumn, ratings: Array) -> Self:
         """Sketched apart, so that a caller's items never enter the shared vocabulary."""
         if not items.size:
             return cls()
         sketcher = Sketcher(dataclasses.replace(population.sketch_settings, window=None, seen_filter=False))
         zeros = np.zeros(items.size, np.int64)
-        events = Events(Names.of_integers(zeros), items, np.full(items.size, RATE, np.uint8), ratings, zeros)
+        events = Events(
+            IdColumn.of_integers(zeros), items, np.full(items.size, RATE, np.uint8), ratings, zeros
+        )
         (change,) = sketcher.apply(Batch(events), fetch_nothing)
         own = change.profiles.words[: change.profiles.heads["count"][0]]
-        own[:] = population.items.find(sketcher.items.names.take(own))
+        own[:] = population.items.find(sketcher.items.ids.take(own))
         return cls(0, change.profiles, population.items.find(items))

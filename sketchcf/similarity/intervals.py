@@ -34,7 +34,7 @@ def _plausible(estimate: float, variance: Callable[[float], float], step: float,
 
 
 def jaccard_interval(profiles: Profiles, users: Array, jaccard: float) -> Interval:
-    if profiles.positions:
+    if profiles.signature_length:
         counted = max(1, _positions_counted(profiles, users[0], users[1]))
         return _plausible(jaccard, lambda truth: truth * (1 - truth) / counted, 1 / counted, 0.0)
     (theta, size), (other_theta, other_size) = sorted(profiles.heads[["theta", "size"]][users].tolist())
@@ -56,7 +56,7 @@ def jaccard_interval(profiles: Profiles, users: Array, jaccard: float) -> Interv
 def kendall_interval(profiles: Profiles, users: Array, tau: float, items: int) -> Interval:
     """For tau over all co-rated items, of which the shared entries are a sample. `tau` must be defined."""
     heads = profiles.heads[users]
-    sampled = float(heads["theta"].prod() if profiles.positions else heads["theta"].min())
+    sampled = float(heads["theta"].prod() if profiles.signature_length else heads["theta"].min())
     if sampled == 1:
         return tau, tau
     paired = Paired.of_size(int(heads["count"].max()))

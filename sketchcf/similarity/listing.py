@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.kernels.arrays import offsets_of
 from sketchcf.kernels.compiled import Array
 from sketchcf.results import Likeness, NeighborList
@@ -18,7 +18,7 @@ def _nullable(values: Array) -> list[float | None]:
     return listed.tolist()
 
 
-def as_lists(kind: type[Any], estimates: Array, users: Names, *more: Array) -> list[list[Any]]:
+def as_lists(kind: type[Any], estimates: Array, users: IdColumn, *more: Array) -> list[list[Any]]:
     """A list of `kind` for each row of estimates. `more` holds tables of further fields."""
     filled = estimates["user"] != NOBODY
     places = slice(None) if filled.all() else np.flatnonzero(filled)
@@ -33,7 +33,7 @@ def as_lists(kind: type[Any], estimates: Array, users: Names, *more: Array) -> l
 DECIMALS = 6
 
 
-def as_records(users: Array, estimates: Array, names: Names) -> list[NeighborList]:
+def as_records(users: Array, estimates: Array, names: IdColumn) -> list[NeighborList]:
     """Output records, with estimates rounded as they are published."""
     rounded = estimates.copy()
     for field in "jaccard", "kendall", "spearman":

@@ -31,7 +31,7 @@ def jaccard(profiles: Profiles, row: int, others: Profiles, other: Any, shared: 
     """The scheme's estimate for two users with `shared` items in both profiles."""
     if not shared:
         return 0.0
-    if profiles.positions:
+    if profiles.signature_length:
         return collision_share(signature_of(profiles, row), signature_of(others, other))
     head, other_head = profiles.heads[row], others.heads[other]
     return sampled_jaccard(shared, head.size, head.theta, other_head.size, other_head.theta)

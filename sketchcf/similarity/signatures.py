@@ -34,7 +34,7 @@ class Signature(NamedTuple):
             held = entries[: rules.k]
             hashes = held["hash"]
         ratings = (None if np.isnan(rating) else rating for rating in held["rating"].tolist())
-        return cls(tuple(hashes.tolist()), tuple(items.names.take(held["item"]).to_text()), tuple(ratings))
+        return cls(tuple(hashes.tolist()), tuple(items.ids.take(held["item"]).to_text()), tuple(ratings))
 
     def rated(self) -> dict[str, float]:
         """Each live item once, with its rating."""

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sketchcf.events.checks import ERASE, OP_BITS, RAISES, RATE, Events
-from sketchcf.events.id_column import Names
-from sketchcf.events.id_table import Vocabulary
+from sketchcf.events.id_column import IdColumn
+from sketchcf.events.id_table import IdTable
 from sketchcf.kernels.arrays import grown, offsets_of
 from sketchcf.kernels.compiled import Array, kernel
 from sketchcf.sketch.hashing import NO_ITEM
@@ -38,7 +38,7 @@ class Batch:
     """Events that wait to be applied together, packed small under numbers of the batch's own."""
 
     def __init__(self, events: Events | None = None) -> None:
-        self.users, self.items = Vocabulary(), Vocabulary()
+        self.users, self.items = IdTable(), IdTable()
         self.size = 0
         self.has_erase = self._has_raise = False
         self._steps = np.zeros(0, STEP)
@@ -56,8 +56,8 @@ class Batch:
                 slice(first, first + _NUMBERED_AT_ONCE),
                 slice(first, first + _NUMBERED_AT_ONCE + 1),
             )
-            users = self.users.add(Names(events.users.offsets[bounds], events.users.data))
-            items = self.items.add(Names(events.items.offsets[bounds], events.items.data))
+            users = self.users.add(IdColumn(events.users.offsets[bounds], events.users.data))
+            items = self.items.add(IdColumn(events.items.offsets[bounds], events.items.data))
             numbers = codes[rows], events.ratings[rows], events.times[rows]
             self.has_erase |= _fill(users, items, *numbers, self._steps[self.size :])
             self.size += len(users)

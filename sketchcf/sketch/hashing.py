@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
-from sketchcf.events.id_table import Vocabulary
+from sketchcf.events.id_column import IdColumn
+from sketchcf.events.id_table import IdTable
 from sketchcf.kernels.arrays import grown, mix
 from sketchcf.kernels.compiled import Array, kernel
 from sketchcf.settings import MERSENNE_PRIME, SketchSettings
@@ -75,35 +75,35 @@ class Items:
     def __init__(self, settings: SketchSettings) -> None:
         self._settings = settings
         self._digests = keyed_digests(settings, b"item", 8)
-        self._vocabulary = Vocabulary()
+        self._vocabulary = IdTable()
         self.hashes = np.zeros(0, np.uint64)
         positions = range(settings.k if settings.scheme == "k-hash" else 0)
         self._keys = keyed_digests(settings, b"position", 32)([b"%d" % position for position in positions])
         self.family = self._draw_family()
-        self.add(Names.blank(1))
+        self.add(IdColumn.blank(1))
 
     @property
     def size(self) -> int:
         return self._vocabulary.size
 
     @property
-    def names(self) -> Names:
-        return self._vocabulary.names
+    def ids(self) -> IdColumn:
+        return self._vocabulary.ids
 
     @property
     def nbytes(self) -> int:
         return self._vocabulary.nbytes + self.hashes.nbytes + self.family.values.nbytes
 
-    def find(self, names: Names) -> Array:
+    def find(self, names: IdColumn) -> Array:
         """Item numbers, with NO_ITEM for names that are not in use."""
         return np.maximum(self._vocabulary.find(names), NO_ITEM)
 
-    def add(self, names: Names) -> Array:
+    def add(self, names: IdColumn) -> Array:
         """Item numbers. Only names not met before are hashed."""
         known = self.size
         numbers = self._vocabulary.add(names)
         if self.size > known:
-            new = self.names.take(np.arange(known, self.size)).to_bytes()
+            new = self.ids.take(np.arange(known, self.size)).to_bytes()
             self.hashes = grown(self.hashes, self.size)
             self.hashes[known : self.size] = self.hash(new)
             if self._keys:
@@ -123,7 +123,7 @@ class Items:
 
     def keep(self, numbers: Array) -> None:
         """Forget all other items, and number these from 0."""
-        names, self._vocabulary = self.names.take(numbers), Vocabulary()
+        names, self._vocabulary = self.ids.take(numbers), IdTable()
         self._vocabulary.add(names)
         self.hashes = self.hashes[numbers]
         if self._keys:

@@ -11,7 +11,7 @@ from sketchcf.sketch.hashing import Family
 from sketchcf.sketch.minima import Minima
 from sketchcf.sketch.sketches import NONE_DROPPED, Rules, Sketches
 
-HEAD = np.dtype(
+PROFILE_HEAD = np.dtype(
     [
         ("start", "i8"),  # in words
         ("theta", "f8"),  # the share of the user's items that the profile holds; 1 if it holds all
@@ -44,19 +44,19 @@ class Profiles(NamedTuple):
     heads: Array
     words: Array
     floats: Array  # the same memory as float32
-    positions: int  # the signature's length
+    signature_length: int  # zero under bottom-k
 
     @classmethod
-    def over(cls, heads: Array, words: Array, positions: int) -> Self:
-        return cls(heads, words, words.view(np.float32), positions)
+    def over(cls, heads: Array, words: Array, signature_length: int) -> Self:
+        return cls(heads, words, words.view(np.float32), signature_length)
 
     @classmethod
     def of(cls, sketches: Sketches, family: Family, rules: Rules) -> Self:
-        users, positions = len(sketches.heads), rules.k * rules.positional
-        words = np.empty(3 * sketches.offsets[-1] + positions * users, np.uint32)
-        profiles = cls.over(np.zeros(users, HEAD), words, positions)
+        users, signature_length = len(sketches.heads), rules.k * rules.positional
+        words = np.empty(3 * sketches.offsets[-1] + signature_length * users, np.uint32)
+        profiles = cls.over(np.zeros(users, PROFILE_HEAD), words, signature_length)
         scratch = np.empty(rules.most_entries, bool), _Grading(*np.empty((3, rules.k + _LANES), np.int32))
-        _build(sketches, family, rules.k, Minima.of_size(positions), *scratch, profiles)
+        _build(sketches, family, rules.k, Minima.of_size(signature_length), *scratch, profiles)
         return profiles
 
 
@@ -109,12 +109,12 @@ def grades_of(profiles: Profiles, user: int) -> Array:
 def signature_of(profiles: Profiles, user: int) -> Array:
     """For each position, twice its minimum, plus one if the item that holds it was unrated."""
     start = _grades_start(profiles.heads[user]) + profiles.heads[user].grades
-    return profiles.words[start : start + profiles.positions]
+    return profiles.words[start : start + profiles.signature_length]
 
 
 @inlined
-def _length(head: Any, positions: int) -> int:
-    return (_grades_start(head) - head.start + head.grades + positions) * (head.count > 0)
+def _length(head: Any, signature_length: int) -> int:
+    return (_grades_start(head) - head.start + head.grades + signature_length) * (head.count > 0)
 
 
 @inlined
@@ -180,8 +180,8 @@ def _build(
         )
         # A sketch in a window holds spare entries, which take no part until older ones expire.
         for i in range(len(entries)):
-            sampled[i] = i < k and not profiles.positions
-        if profiles.positions and len(entries):
+            sampled[i] = i < k and not profiles.signature_length
+        if profiles.signature_length and len(entries):
             minima.find(found, family, entries)
             for holder in found.holders:
                 sampled[holder] = True
@@ -206,7 +206,7 @@ def _build(
             profiles.words[start + count + (bit >> 5)] = word
             bit += bits
 
-        if profiles.positions:
+        if profiles.signature_length:
             signature = signature_of(profiles, user)
             for position in range(len(signature)):
                 unrated = np.isnan(entries[found.holders[position]].rating)
@@ -217,14 +217,14 @@ def _build(
             threshold = entries[k].hash if len(entries) > k else sketches.heads[user].threshold
             head.theta = 1.0 if threshold == NONE_DROPPED else min(threshold / 2.0**64, _BELOW_ONE)
             head.size = count / head.theta
-        start += _length(head, profiles.positions)
+        start += _length(head, profiles.signature_length)
 
 
 class ProfileTable:
     """Everyone's profiles, by user number, in one block of memory."""
 
-    def __init__(self, positions: int) -> None:
-        self.profiles = Profiles.over(np.zeros(0, HEAD), np.zeros(0, np.uint32), positions)
+    def __init__(self, signature_length: int) -> None:
+        self.profiles = Profiles.over(np.zeros(0, PROFILE_HEAD), np.zeros(0, np.uint32), signature_length)
         self._used = 0  # words, with the gaps that moved profiles left
         self._live = 0
 
@@ -256,7 +256,7 @@ class ProfileTable:
         """Keep only these users, numbered from 0, and close the gaps."""
         old = self.profiles
         words = reserved((3 * (self._live + room),), np.uint32)
-        self.profiles = Profiles.over(np.zeros(len(users), HEAD), words, old.positions)
+        self.profiles = Profiles.over(np.zeros(len(users), PROFILE_HEAD), words, old.signature_length)
         self._used = self._live = _put(self.profiles, 0, np.arange(len(users)), old, users)
 
 
@@ -264,7 +264,7 @@ class ProfileTable:
 def _total_length(profiles: Profiles, users: Array) -> int:
     total = 0
     for user in users:
-        total += _length(profiles.heads[user], profiles.positions)
+        total += _length(profiles.heads[user], profiles.signature_length)
     return total
 
 
@@ -274,7 +274,7 @@ def _compare(table: Profiles, users: Array, batch: Profiles, differs: Array) -> 
         old, new = table.heads[users[row]], batch.heads[row]
         differs[row] = old.count != new.count or old.grades != new.grades or old.theta != new.theta
         if not differs[row]:
-            for i in range(_length(new, batch.positions)):
+            for i in range(_length(new, batch.signature_length)):
                 differs[row] |= table.words[old.start + i] != batch.words[new.start + i]
 
 
@@ -282,8 +282,8 @@ def _compare(table: Profiles, users: Array, batch: Profiles, differs: Array) -> 
 def _put(table: Profiles, used: int, users: Array, batch: Profiles, rows: Array) -> int:
     for i in range(len(users)):
         old, new = table.heads[users[i]], batch.heads[rows[i]]
-        start, length = old.start, _length(new, batch.positions)
-        if length > _length(old, table.positions):
+        start, length = old.start, _length(new, batch.signature_length)
+        if length > _length(old, table.signature_length):
             start, used = used, used + length
         move(table.words, start, batch.words, new.start, length)
         move(table.heads, users[i], batch.heads, rows[i], 1)
@@ -296,9 +296,9 @@ def _close_gaps(table: Profiles, users_by_start: Array) -> int:
     used = 0
     for user in users_by_start:
         head = table.heads[user]
-        move(table.words, used, table.words, head.start, _length(head, table.positions))
+        move(table.words, used, table.words, head.start, _length(head, table.signature_length))
         head.start = used
-        used += _length(head, table.positions)
+        used += _length(head, table.signature_length)
     return used
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sketchcf.events.id_column import MAX_ID_BYTES, Names, copy_name
+from sketchcf.events.id_column import MAX_ID_BYTES, IdColumn, copy_name
 from sketchcf.events.times import NEVER
 from sketchcf.kernels.arrays import move, read, signed, write
 from sketchcf.kernels.compiled import Array, inlined, kernel
@@ -67,31 +67,31 @@ def user_of(record: bytes | None) -> bytes:
 
 def encode(sketches: Sketches, items: Items) -> list[bytes]:
     offsets = np.zeros(len(sketches.heads) + 1, np.int64)
-    _measure(sketches, items.names.offsets, offsets)
-    bodies = Names(offsets, np.empty(offsets[-1], np.uint8))
-    _encode(sketches, items.names, bodies)
+    _measure(sketches, items.ids.offsets, offsets)
+    bodies = IdColumn(offsets, np.empty(offsets[-1], np.uint8))
+    _encode(sketches, items.ids, bodies)
     return [sealed(body) for body in bodies.to_bytes()]
 
 
 def decode(
-    records: Sequence[bytes | None], items: Items, number: Callable[[Names], Array], rules: Rules
+    records: Sequence[bytes | None], items: Items, number: Callable[[IdColumn], Array], rules: Rules
 ) -> Sketches:
     """Sketches from records, where None is a user without one. `number` adds names to `items`."""
     for record in records:
         if record is not None and (zlib.crc32(record) != _INTACT or not 0 < record[0] <= VERSION):
             check_seal(record, "a sketch record", VERSION)
-    packed = Names.of_bytes([record or b"" for record in records])
+    packed = IdColumn.of_bytes([record or b"" for record in records])
     # These sizes hold for any bytes that pass the checks in the kernel.
     size, most_entries = len(packed.data), len(packed.data) // _ENTRY_BYTES
-    users = Names(np.zeros(len(records) + 1, np.int64), np.empty(size, np.uint8))
+    users = IdColumn(np.zeros(len(records) + 1, np.int64), np.empty(size, np.uint8))
     sketches = Sketches.with_room(users, most_entries, size // 4)
-    names = Names(np.empty(most_entries + 1, np.int64), np.empty(size, np.uint8))
+    names = IdColumn(np.empty(most_entries + 1, np.int64), np.empty(size, np.uint8))
     if not _decode(packed, rules.most_entries, sketches, names):
         raise FormatError("a sketch record is damaged: its parts do not add up")
-    numbers = number(Names(names.offsets[: sketches.offsets[-1] + 1], names.data))
+    numbers = number(IdColumn(names.offsets[: sketches.offsets[-1] + 1], names.data))
     if not _attach_items(sketches, numbers, items.hashes):
         raise FormatError("a sketch record is out of order: it was made with another hash key, or damaged")
-    return sketches._replace(users=Names(users.offsets, users.data[: users.offsets[-1]].copy()))
+    return sketches._replace(users=IdColumn(users.offsets, users.data[: users.offsets[-1]].copy()))
 
 
 @inlined
@@ -111,7 +111,7 @@ def _measure(sketches: Sketches, name_offsets: Array, offsets: Array) -> None:
 
 
 @kernel
-def _encode(sketches: Sketches, names: Names, bodies: Names) -> None:
+def _encode(sketches: Sketches, names: IdColumn, bodies: IdColumn) -> None:
     for row in range(len(sketches.heads)):
         body, head = bodies.data[bodies.offsets[row] : bodies.offsets[row + 1]], sketches.heads[row]
         entries = sketches.entries[sketches.offsets[row] : sketches.offsets[row + 1]]
@@ -142,7 +142,7 @@ def _encode(sketches: Sketches, names: Names, bodies: Names) -> None:
 
 
 @kernel
-def _decode(packed: Names, most_entries: int, sketches: Sketches, names: Names) -> bool:
+def _decode(packed: IdColumn, most_entries: int, sketches: Sketches, names: IdColumn) -> bool:
     names.offsets[0] = 0
     for row in range(len(sketches.heads)):
         record, head = packed.data[packed.offsets[row] : packed.offsets[row + 1]], sketches.heads[row]

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import NEVER
 from sketchcf.kernels.compiled import Array
 from sketchcf.settings import HashFamily, SketchSettings
@@ -34,7 +34,7 @@ class Change(NamedTuple):
     """Some users' sketches as they now stand. Its item numbers last until the population is tidied."""
 
     records: dict[bytes, bytes | None]  # by key, only those that changed; None deletes
-    users: Names
+    users: IdColumn
     profiles: Profiles  # a row for each of `users`
     ages: dict[bytes, tuple[int, int]]  # in a window: each changed record's oldest and newest time
     ignored: int = 0  # events that an erase mark dropped
@@ -57,15 +57,15 @@ class Sketcher:
         for names, events in self.slices(batch):
             yield self._rewrite(self.keys_of(names.to_bytes()), names, events, fetch, horizon)
 
-    def slices(self, batch: Batch) -> Iterator[tuple[Names, UserEvents]]:
+    def slices(self, batch: Batch) -> Iterator[tuple[IdColumn, UserEvents]]:
         """The batch's users, some at a time, with their events."""
-        users, items = batch.users, self._number(batch.items.names)
+        users, items = batch.users, self._number(batch.items.ids)
         offsets, steps = batch.by_user(items, self.items.hashes, self.rules.windowed)
         for first in range(0, users.size, SLICE):
-            names = users.names.take(np.arange(first, min(first + SLICE, users.size)))
+            names = users.ids.take(np.arange(first, min(first + SLICE, users.size)))
             yield names, UserEvents(offsets[first : first + names.size + 1], steps)
 
-    def updated(self, old: Sketches, users: Names, events: UserEvents, horizon: int) -> Sketches:
+    def updated(self, old: Sketches, users: IdColumn, events: UserEvents, horizon: int) -> Sketches:
         return updated(old, users, events, self.items, self.rules, horizon)[0]
 
     def expire(self, keys: list[bytes], fetch: Fetch, horizon: int) -> Iterator[Change]:
@@ -82,26 +82,26 @@ class Sketcher:
             names = users.to_bytes()
             nameless = [key for key, name in zip(stored, names, strict=True) if not name]
             earlier = map(records.user_of, fetch(nameless))
-            users = Names.of_bytes([name or next(earlier) for name in names])
+            users = IdColumn.of_bytes([name or next(earlier) for name in names])
         return self.change(list(stored), stored, sketches._replace(users=users))
 
     def decode(self, stored: Sequence[bytes | None]) -> Sketches:
         return records.decode(stored, self.items, self._number, self.rules)
 
-    def stored(self, users: Names, fetch: Fetch) -> Sketches:
+    def stored(self, users: IdColumn, fetch: Fetch) -> Sketches:
         """For queries, which must not add to the items. An item that is not in use is NO_ITEM."""
         own = Items(self._plain)
         sketches = records.decode(fetch(self.keys_of(users.to_bytes())), own, own.add, self.rules)
         numbers = sketches.entries["item"][: sketches.offsets[-1]]
-        numbers[:] = self.items.find(own.names)[numbers]
+        numbers[:] = self.items.find(own.ids)[numbers]
         return sketches
 
-    def _number(self, names: Names) -> Array:
+    def _number(self, names: IdColumn) -> Array:
         with self.lock:
             return self.items.add(names)
 
     def _rewrite(
-        self, keys: list[bytes], users: Names | None, events: UserEvents, fetch: Fetch, horizon: int
+        self, keys: list[bytes], users: IdColumn | None, events: UserEvents, fetch: Fetch, horizon: int
     ) -> Change:
         before = fetch(keys)
         old = self.decode(before)

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import LATEST, SECOND
 from sketchcf.kernels.compiled import Array, inlined
 from sketchcf.settings import SketchSettings
@@ -14,7 +14,7 @@ NONE_DROPPED = np.uint64(2**64 - 1)
 # An entry whose rating is NaN is marked: the item was unrated at that time.
 # Its stamp is its time, with all bits inverted if the item has had nothing but raises.
 ENTRY = np.dtype([("hash", "u8"), ("stamp", "i8"), ("item", "u4"), ("rating", "f4")], align=True)
-HEAD = np.dtype(
+SKETCH_HEAD = np.dtype(
     [
         ("threshold", "u8"),  # the smallest hash dropped for want of room
         ("newest", "i8"),  # the newest time applied
@@ -32,7 +32,7 @@ def time_of(stamp: int) -> int:
 class Sketches(NamedTuple):
     """Sketch i has `entries[offsets[i] : offsets[i + 1]]`, by ascending hash; its seen filter likewise."""
 
-    users: Names
+    users: IdColumn
     heads: Array
     offsets: Array
     entries: Array
@@ -40,9 +40,9 @@ class Sketches(NamedTuple):
     seen: Array
 
     @classmethod
-    def with_room(cls, users: Names, entries: int, seen_words: int) -> Self:
+    def with_room(cls, users: IdColumn, entries: int, seen_words: int) -> Self:
         offsets, seen_offsets = np.zeros((2, users.size + 1), np.int64)
-        heads, seen = np.empty(users.size, HEAD), np.empty(seen_words, np.uint32)
+        heads, seen = np.empty(users.size, SKETCH_HEAD), np.empty(seen_words, np.uint32)
         return cls(users, heads, offsets, np.empty(entries, ENTRY), seen_offsets, seen)
 
 

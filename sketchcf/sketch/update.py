@@ -11,7 +11,7 @@ For each of a user's events, in order of arrival:
 from typing import Any
 
 from sketchcf.events.checks import IN_ORDER, RAISES, UNDATED
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import SLACK, TAGS
 from sketchcf.kernels.arrays import choose, move
 from sketchcf.kernels.compiled import Array, inlined, kernel
@@ -25,7 +25,7 @@ _MILLISECOND = 10**6  # Kafka's times are no finer
 
 
 def updated(
-    old: Sketches, users: Names, events: UserEvents, items: Items, rules: Rules, horizon: int
+    old: Sketches, users: IdColumn, events: UserEvents, items: Items, rules: Rules, horizon: int
 ) -> tuple[Sketches, int]:
     """The sketches after the events, less entries up to the horizon, and the count that marks dropped."""
     most = int(old.offsets[-1] + events.offsets[-1] - events.offsets[0])

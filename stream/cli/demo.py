@@ -25,7 +25,7 @@ def demo(brokers: str | None, kafka_config: Path | None, traffic: int | None, to
     """Stream made-up ratings, and watch one user's neighbors change. Needs no broker."""
     from stream.demo.stages import kafka_stage, local_stage
     from stream.demo.story import tell
-    from stream.steps.warm_up import rehearse
+    from stream.steps.warm_up import warm_up
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     cluster = ClusterSettings(brokers, kafka_config) if brokers and brokers.strip() else None
@@ -33,7 +33,7 @@ def demo(brokers: str | None, kafka_config: Path | None, traffic: int | None, to
         _send_traffic(cluster, topic, traffic)
         return
     logging.getLogger("stream").setLevel(logging.WARNING)  # the worker's news would drown the story
-    rehearse(SketchSettings(), SearchSettings(), ListSettings())
+    warm_up(SketchSettings(), SearchSettings(), ListSettings())
     with (
         tempfile.TemporaryDirectory(prefix="sketchcf-demo-") as scratch,
         kafka_stage(Path(scratch), cluster) if cluster else local_stage(Path(scratch)) as stage,

@@ -35,14 +35,14 @@ def serve(
     from stream.observability.probes import Health, serving_probes
     from stream.state.opening import open_for_queries
     from stream.state.state import State
-    from stream.steps.warm_up import rehearse
+    from stream.steps.warm_up import warm_up
 
     metrics, health = Metrics(), Health()
     metrics.drop_stream_metrics()
 
     def open_state() -> State:
         opened = open_for_queries(state, hash_key, search)
-        rehearse(opened.population.sketch_settings, search, ListSettings())
+        warm_up(opened.population.sketch_settings, search, ListSettings())
         metrics.users.set(opened.population.size)
         return opened
 

@@ -58,8 +58,8 @@ def _worker_api(settings: ApiSettings) -> Iterator[Callable[..., AbstractContext
 
     sys.setswitchinterval(_SWITCH_SECONDS)
     with serving_api(settings, _API_CPU_SHARE) as api:
-        yield lambda queries, vitals: api.answering(
-            lambda: vitals.health.restoring or queries, vitals.metrics
+        yield lambda queries, status: api.answering(
+            lambda: status.health.restoring or queries, status.metrics
         )
 
 

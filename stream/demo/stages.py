@@ -20,7 +20,7 @@ from stream.kafka.cluster import Cluster, TopicPlan
 from stream.kafka.produce import send_events
 from stream.kafka.reader import Reader, has_reached
 from stream.kafka.settings import ClusterSettings, TopicSettings, WorkerSettings
-from stream.observability.status import Vitals
+from stream.observability.status import Status
 from stream.settings import ListSettings, MetricsSettings
 from stream.state.opening import open_for_ingest
 from stream.worker.service import ServiceSettings, run_worker
@@ -52,11 +52,11 @@ def kafka_stage(directory: Path, connection: ClusterSettings) -> Iterator[Stage]
     names = TopicSettings((f"{name}-ratings",), f"{name}-similarities", name, partitions=4)
     defaults = FormatSettings(), SketchSettings(), SearchSettings(), ListSettings(), MetricsSettings(0)
     settings = ServiceSettings(connection, WorkerSettings(directory), names, *defaults)
-    cluster, stop, running = Cluster(connection), threading.Event(), list[Vitals]()
+    cluster, stop, running = Cluster(connection), threading.Event(), list[Status]()
 
     @contextmanager
-    def watched(_: object, vitals: Vitals) -> Iterator[None]:
-        running.append(vitals)
+    def watched(_: object, status: Status) -> Iterator[None]:
+        running.append(status)
         yield
 
     def wait_until(is_done: Callable[[], object]) -> None:
@@ -77,7 +77,7 @@ def kafka_stage(directory: Path, connection: ClusterSettings) -> Iterator[Stage]
         return [_DECODER.decode(value) for value in values if value]
 
     def delete_topics() -> None:
-        own = [*names.input, names.output, names.events, names.sketches, names.rejected, names.ledger]
+        own = [*names.input, names.output, names.events, names.sketches, names.rejected, names.settings]
         for topic, future in cluster.admin.delete_topics(list(cluster.describe(own))).items():
             cluster.answer(future, f"delete the topic {topic}")
 

@@ -8,7 +8,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, TopicParti
 from sketchcf.settings import SketchSettings
 from sketchcf.sketch.hashing import differences, fingerprint
 from stream.deployment.progress import ProgressLog
-from stream.deployment.settings_topic import START_ANEW, VERSION, Founding, InputStart, Ledger
+from stream.deployment.settings_topic import START_ANEW, VERSION, DeploymentRecord, InputStart, SettingsTopic
 from stream.errors import StreamError
 from stream.kafka.cluster import PATIENCE, Cluster, Offsets, Partition, Topic, patiently, topic_partitions
 from stream.kafka.settings import TopicSettings
@@ -25,7 +25,9 @@ class Deployment:
         """Make the topics that are missing, and refuse any that do not fit these settings."""
         self.cluster, self.names = cluster, names
         shared = [names.events, names.sketches, names.output]
-        self.topics = cluster.describe([*names.input, *shared, names.rejected, names.ledger, names.progress])
+        self.topics = cluster.describe(
+            [*names.input, *shared, names.rejected, names.settings, names.progress]
+        )
         _require_inputs(names, self.topics)
         existing = [self.topics[name].partitions for name in shared if name in self.topics]
         self.partitions = names.partitions or [*existing, DEFAULT_PARTITIONS][0]
@@ -34,20 +36,20 @@ class Deployment:
         self.largest_message = largest_message(plans)
 
         self.topics |= cluster.create(plan for plan in plans[:1] if plan.name not in self.topics)
-        self.ledger = Ledger(cluster, names.ledger, names.owner_group)
-        if self.ledger.founding:
+        self.settings_topic = SettingsTopic(cluster, names.settings, names.owner_group)
+        if self.settings_topic.record:
             # Before any topic is made: one that has gone must not come back empty.
             self.topics |= cluster.describe([*shared, names.progress])
-            self._check_founding(self.ledger.founding, sketch)
+            self._check_record(self.settings_topic.record, sketch)
         self.topics |= cluster.create(plan for plan in plans if plan.name not in self.topics)
         check_topics(cluster, plans, self.topics, names.output)
-        if not self.ledger.founding:
-            self._check_founding(self._found(sketch), sketch)
-        new = [name for name in names.input if name not in self.ledger.inputs]
-        self.ledger.append(*(_input_start(cluster, name, self.topics[name]) for name in new))
+        if not self.settings_topic.record:
+            self._check_record(self._record(sketch), sketch)
+        new = [name for name in names.input if name not in self.settings_topic.inputs]
+        self.settings_topic.append(*(_input_start(cluster, name, self.topics[name]) for name in new))
         self._check_inputs(self.topics)
-        self.progress = ProgressLog(cluster, names, self.ledger)
-        if self.ledger.began_with_group_offsets:
+        self.progress = ProgressLog(cluster, names, self.settings_topic)
+        if self.settings_topic.began_with_group_offsets:
             self._require_progress()
 
     def partitions_of(self, *topics: str) -> list[Partition]:
@@ -55,7 +57,7 @@ class Deployment:
 
     def input_start(self, partition: Partition) -> int:
         """Where to read a partition that has no progress."""
-        starts = self.ledger.inputs[partition[0]].starts
+        starts = self.settings_topic.inputs[partition[0]].starts
         return starts[partition[1]] if partition[1] < len(starts) else 0
 
     def check_unchanged(self, timeout: float) -> None:
@@ -77,39 +79,39 @@ class Deployment:
                 )
         self.topics = now
 
-    def _found(self, sketch: SketchSettings) -> Founding:
+    def _record(self, sketch: SketchSettings) -> DeploymentRecord:
         names = self.names
         partitions = self.partitions_of(names.sketches, names.output)
         ends = patiently(lambda: self.cluster.ends(partitions, stable=False))
-        self.ledger.refresh()  # the records may be those of a worker that started a moment ago
-        if not self.ledger.founding:
+        self.settings_topic.refresh()  # the records may be those of a worker that started a moment ago
+        if not self.settings_topic.record:
             for (topic, _), end in ends.items():
                 if end:
                     # A worker would take them for its own, and delete the lists that it cannot explain.
                     raise StreamError(
-                        f"the topic {topic} has records that {names.ledger} does not account for; "
+                        f"the topic {topic} has records that {names.settings} does not account for; "
                         "delete that topic, or choose another --name and --output"
                     )
             ids = {name: self.topics[name].id for name in (names.events, names.sketches, names.progress)}
-            self.ledger.append(
-                Founding(fingerprint(sketch), names.output, self.partitions, ids, format=VERSION)
+            self.settings_topic.append(
+                DeploymentRecord(fingerprint(sketch), names.output, self.partitions, ids, format=VERSION)
             )
-        assert self.ledger.founding
-        return self.ledger.founding
+        assert self.settings_topic.record
+        return self.settings_topic.record
 
-    def _check_founding(self, founding: Founding, sketch: SketchSettings) -> None:
-        different = [differences(founding.fingerprint, sketch)]
+    def _check_record(self, record: DeploymentRecord, sketch: SketchSettings) -> None:
+        different = [differences(record.fingerprint, sketch)]
         for name, value in ("output", self.names.output), ("partitions", self.names.partitions):
-            if value not in (None, getattr(founding, name)):
-                different.append(f"{name} is {getattr(founding, name)} there and {value} here")
+            if value not in (None, getattr(record, name)):
+                different.append(f"{name} is {getattr(record, name)} there and {value} here")
         if any(different):
             raise StreamError(
                 f"the topics of {self.names.name} were made with other settings: "
                 f"{'; '.join(filter(None, different))}. Use the same, or another --name and --output"
             )
-        for name, founded in founding.topic_ids.items():
-            partitions = 1 if name == self.names.progress else founding.partitions
-            if self.topics.get(name) != Topic(founded, partitions):
+        for name, recorded in record.topic_ids.items():
+            partitions = 1 if name == self.names.progress else record.partitions
+            if self.topics.get(name) != Topic(recorded, partitions):
                 raise StreamError(
                     f"the topic {name} was deleted, made again or given more partitions; {START_ANEW}"
                 )
@@ -130,7 +132,7 @@ class Deployment:
 
     def _check_inputs(self, topics: dict[str, Topic]) -> None:
         for name in self.names.input:
-            if topics[name].id != self.ledger.inputs[name].id:
+            if topics[name].id != self.settings_topic.inputs[name].id:
                 raise StreamError(
                     f"the input topic {name} was deleted and made again, "
                     f"so unread events may be lost; {RESUME}"
@@ -162,21 +164,21 @@ def _group_offsets(cluster: Cluster, group: str) -> dict[Partition, TopicPartiti
 
 def resume_input(cluster: Cluster, names: TopicSettings) -> Offsets:
     """Accept that unread input is gone. Returns the partitions whose reading moved, with the new offsets."""
-    topics = cluster.describe([*names.input, names.ledger, names.progress])
+    topics = cluster.describe([*names.input, names.settings, names.progress])
     _require_inputs(names, topics)
     if (
-        names.ledger not in topics
-        or not (ledger := Ledger(cluster, names.ledger, names.owner_group)).founding
+        names.settings not in topics
+        or not (settings_topic := SettingsTopic(cluster, names.settings, names.owner_group)).record
     ):
         raise StreamError(f"no worker has run under the name {names.name}")
     if names.progress not in topics:
         raise StreamError(f"the topic {names.progress} does not exist; start a worker first")
-    group, progress = names.intake_group, ProgressLog(cluster, names, ledger)
+    group, progress = names.intake_group, ProgressLog(cluster, names, settings_topic)
     committed = patiently(lambda: _group_offsets(cluster, group))
     moved: Offsets = {}
     records = [_input_start(cluster, name, topics[name], replaces=True) for name in names.input]
     for record in records:
-        known = ledger.inputs.get(record.topic, record)
+        known = settings_topic.inputs.get(record.topic, record)
         firsts = {(record.topic, number): first for number, first in enumerate(record.starts)}
         ends = patiently(partial(cluster.ends, firsts, stable=False))
         found = patiently(
@@ -196,5 +198,5 @@ def resume_input(cluster: Cluster, names: TopicSettings) -> Offsets:
             raise StreamError(
                 "a worker is still running, or was killed in the last 10 seconds; stop all and repeat"
             )
-        ledger.append(*records)  # a new origin, so reading goes on from these starts
+        settings_topic.append(*records)  # a new origin, so reading goes on from these starts
     return moved

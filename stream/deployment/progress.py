@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 import msgspec
 from confluent_kafka import TopicPartition
 
-from stream.deployment.settings_topic import START_ANEW, Ledger
+from stream.deployment.settings_topic import START_ANEW, SettingsTopic
 from stream.kafka.cluster import Cluster, Offsets, Partition, Unreachable
 from stream.kafka.membership import Membership
 from stream.kafka.reader import Reader
@@ -27,7 +27,7 @@ _ASKING_SECONDS = 2.0
 class Progress(msgspec.Struct):
     """A field that is added needs a default, for the records of earlier releases."""
 
-    origin: str  # see `Ledger.origin`
+    origin: str  # see `SettingsTopic.origin`
     offset: int  # the next to read
 
 
@@ -36,15 +36,16 @@ def _key(partition: Partition) -> bytes:
 
 
 class ProgressLog:
-    def __init__(self, cluster: Cluster, names: TopicSettings, ledger: Ledger) -> None:
-        self._cluster, self._names, self._ledger = cluster, names, ledger
+    def __init__(self, cluster: Cluster, names: TopicSettings, settings_topic: SettingsTopic) -> None:
+        self._cluster, self._names, self._settings_topic = cluster, names, settings_topic
 
     def commit(
         self, transactions: Transactions, records: Records, member: Membership, offsets: Offsets
     ) -> Offsets:
         """Commit the records, and with them that these partitions are read so far. Raises Aborted."""
         values = {
-            it: msgspec.json.encode(Progress(self._ledger.origin(it[0]), at)) for it, at in offsets.items()
+            it: msgspec.json.encode(Progress(self._settings_topic.origin(it[0]), at))
+            for it, at in offsets.items()
         }
         own = {(self._names.progress, 0): [(_key(it), value) for it, value in values.items()]}
         copies = [TopicPartition(*it, offsets[it], value.decode()) for it, value in values.items()]
@@ -80,14 +81,14 @@ class ProgressLog:
         for partition, it in committed.items():
             if own := self._own(partition, it.metadata):
                 found[partition] = own.offset
-            elif self._ledger.began_with_group_offsets and it.offset >= 0 and not it.metadata:
+            elif self._settings_topic.began_with_group_offsets and it.offset >= 0 and not it.metadata:
                 found[partition] = it.offset
         return found
 
     def _own(self, partition: Partition, value: bytes | str | None) -> Progress | None:
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             progress = msgspec.json.decode(value or "", type=Progress)
-            if progress.origin == self._ledger.origin(partition[0]):
+            if progress.origin == self._settings_topic.origin(partition[0]):
                 return progress
         return None
 

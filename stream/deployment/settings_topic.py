@@ -16,7 +16,7 @@ from stream.errors import StreamError
 from stream.kafka.cluster import PATIENCE, Cluster, Unreachable, patiently, refuse_if_denied
 from stream.kafka.reader import Reader, offset_of
 
-# A founding of version 2 says that progress is in its topic, and so keeps out workers that do not write it.
+# A deployment record of version 2 says that progress is in its topic, and so keeps out workers that do not write it.
 VERSION = 2
 START_ANEW = "start anew under another --name, --output and --state, which reads the input from its beginning"
 
@@ -25,7 +25,7 @@ class _Versioned(msgspec.Struct, kw_only=True):
     format: int = 1
 
 
-class Founding(_Versioned, tag="founding"):
+class DeploymentRecord(_Versioned, tag="founding"):
     """The first of these holds for good."""
 
     fingerprint: dict[str, object]
@@ -50,12 +50,12 @@ class Trust(_Versioned, tag="trust"):
     trusted: bool
 
 
-class Ledger:
+class SettingsTopic:
     def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
         self._cluster, self._topic, self._group = cluster, topic, group
         self._next = 0
         self._writing: Future[None] | None = None
-        self.founding: Founding | None = None
+        self.record: DeploymentRecord | None = None
         self.inputs: dict[str, InputStart] = {}
         self._input_offsets: dict[str, int] = {}  # where each of those is in this topic
         self._trusted: set[str] = set()
@@ -63,12 +63,12 @@ class Ledger:
 
     @property
     def began_with_group_offsets(self) -> bool:
-        return self.founding is not None and self.founding.format == 1
+        return self.record is not None and self.record.format == 1
 
     def origin(self, topic: str) -> str:
         """Names this deployment and its present reading of a topic. Progress of another origin is void."""
-        assert self.founding
-        return f"{min(self.founding.topic_ids.items())[1]}/{self._input_offsets.get(topic, 0)}"
+        assert self.record
+        return f"{min(self.record.topic_ids.items())[1]}/{self._input_offsets.get(topic, 0)}"
 
     def trust(self, decoding: str) -> None:
         """Append a Trust from another thread, so that the events that earned it need not wait."""
@@ -78,7 +78,7 @@ class Ledger:
             with suppress(Unreachable):  # the caller finds it still untrusted, and tries again
                 self._append([Trust(decoding, True)])
 
-        self._writing = ThreadPoolExecutor(1, "ledger").submit(write)
+        self._writing = ThreadPoolExecutor(1, "settings_topic").submit(write)
 
     def is_trusted(self, decoding: str) -> bool:
         self._wait_for_writer()
@@ -112,13 +112,13 @@ class Ledger:
         finally:
             reader.close()
 
-    def append(self, *records: Founding | InputStart | Trust) -> None:
+    def append(self, *records: DeploymentRecord | InputStart | Trust) -> None:
         """Write records, then read on to learn whether they won."""
         self._wait_for_writer()
         if records:
             self._append(records)
 
-    def _append(self, records: Sequence[Founding | InputStart | Trust]) -> None:
+    def _append(self, records: Sequence[DeploymentRecord | InputStart | Trust]) -> None:
         producer = self._cluster.producer({"acks": "all", "linger.ms": 0})
         errors: list[KafkaError | None] = []
         for record in records:
@@ -139,11 +139,11 @@ class Ledger:
             version = msgspec.json.decode(message.value() or b"", type=_Versioned).format
             if version > VERSION:
                 raise StreamError(str(NewerFormatError(where, version, VERSION)))
-            record = msgspec.json.decode(message.value() or b"", type=Founding | InputStart | Trust)
+            record = msgspec.json.decode(message.value() or b"", type=DeploymentRecord | InputStart | Trust)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise StreamError(f"{where} was not written by sketchcf; choose another --name") from None
-        if isinstance(record, Founding):
-            self.founding = self.founding or record
+        if isinstance(record, DeploymentRecord):
+            self.record = self.record or record
         elif isinstance(record, Trust):
             self._trusted.add(record.decoding)  # one that is not `trusted` only follows one that was
         elif record.replaces or record.topic not in self.inputs:

@@ -103,7 +103,7 @@ class TopicSettings:
             *(("--input", n) for n in inputs),
         ):
             require_topic_name(option, name)
-        own = [self.output, self.events, self.sketches, self.rejected, self.ledger, self.progress]
+        own = [self.output, self.events, self.sketches, self.rejected, self.settings, self.progress]
         if not inputs or len({*self.input, *own}) < len(self.input) + len(own):
             raise ValueError("--input, --output and the topics named after --name must all differ")
         if self.partitions is not None:
@@ -125,7 +125,7 @@ class TopicSettings:
         return f"{self.name}-rejected"
 
     @property
-    def ledger(self) -> str:
+    def settings(self) -> str:
         return f"{self.name}-settings"
 
     @property

@@ -33,7 +33,7 @@ def plan_topics(
     longest_list = (lists.neighbors + 1) * (6 * MAX_ID_BYTES + 128)
     sketches = {"delete.retention.ms": 1000 * TOMBSTONE_SECONDS, **_room(largest_record(Rules.of(sketch)))}
     topics: list[tuple[str, int, dict[str, object]]] = [
-        (names.ledger, 1, _FOREVER),
+        (names.settings, 1, _FOREVER),
         (names.events, partitions, {**_FOREVER, **segments}),
         (names.sketches, partitions, {**compacted, **sketches}),
         (names.output, partitions, {**compacted, **_room(longest_list)}),

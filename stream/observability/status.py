@@ -18,7 +18,7 @@ class Stopping(Exception):
     """The worker was told to stop, and has nothing left that it can commit."""
 
 
-class Vitals:
+class Status:
     def __init__(self, stop: threading.Event) -> None:
         self.metrics, self.health = Metrics(), Health()
         self._stop = stop

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sketchcf.events import columns
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.errors import StreamError
 from stream.state.manifest import Manifest, read_manifest, require_usable
@@ -106,7 +106,7 @@ def _created(directory: Path, manifest: Manifest) -> Manifest:
 
 
 def _loaded(
-    state: State, progress: Callable[[float], None] = lambda done: None, only: Names | None = None
+    state: State, progress: Callable[[float], None] = lambda done: None, only: IdColumn | None = None
 ) -> State:
     with _abandoned_on_failure(state.store):
         state.load(progress, only)

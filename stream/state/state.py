@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import NEVER
 from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import Population
@@ -35,7 +35,7 @@ class State:
         self.queries = Queries(self.population, stored)
         self.may_hold_erased = True  # in overwritten records. Whoever purges the store resets this
 
-    def load(self, progress: Callable[[float], None], only: Names | None = None) -> None:
+    def load(self, progress: Callable[[float], None], only: IdColumn | None = None) -> None:
         """Read every stored sketch into memory, or `only` those of some users."""
         sketcher, partitions = self.population.sketcher, self.manifest.partitions
         try:

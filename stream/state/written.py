@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.results import NeighborList
 from sketchcf.similarity.estimates import NOBODY
 from sketchcf.sketch.sketcher import SLICE
@@ -78,7 +78,7 @@ class WrittenLists:
             self._store.write(LISTS, dict.fromkeys(users))
 
     def _erased_among(self, users: set[bytes], just_erased: Collection[bytes]) -> set[bytes]:
-        population, names = self._state.population, Names.of_bytes(list(users))
+        population, names = self._state.population, IdColumn.of_bytes(list(users))
         absent = names.take(np.flatnonzero(population.find(names) == NOBODY))
         if not absent.size:
             return set()

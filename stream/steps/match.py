@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.kernels.arrays import grown
 from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import POOL, Population
@@ -16,8 +16,8 @@ from stream.settings import ListSettings
 from stream.steps.partitioning import partitions_of
 from stream.steps.published import Published, parse_lists
 from stream.steps.rendering import render
-from stream.steps.reverse_search import Challenge
-from stream.steps.stale_lists import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
+from stream.steps.reverse_search import ReverseSearch
+from stream.steps.stale_lists import AFFECTED, OWN_CHANGE, UNCHECKED, StaleLists
 
 _ESTIMATES_AT_ONCE = 400_000  # bounds a round's memory and its transaction
 # Working out which lists the changes concern visits every list, so it is rationed.
@@ -41,7 +41,7 @@ class Matcher:
 
     def __init__(self, population: Population, settings: ListSettings, partitions: int) -> None:
         self._population, self._settings = population, settings
-        self._published, self._agenda = Published(settings.neighbors, settings.min_change), Agenda()
+        self._published, self._stale = Published(settings.neighbors, settings.min_change), StaleLists()
         self._adopted = np.zeros(partitions, bool)
         self._known = 0  # users for whom the arrays are filled in
         self._partition = np.zeros(0, np.uint16)
@@ -50,7 +50,7 @@ class Matcher:
         self._event_time = np.zeros(0)  # of the oldest event that the user's list does not show yet
         self._floor = np.zeros(0)  # the lowest score at the last search; zero if the list had room
         self._changed_since: float | None = None
-        self._challenge: Challenge | None = None
+        self._challenge: ReverseSearch | None = None
         self._next_review = 0.0
 
     @property
@@ -63,17 +63,17 @@ class Matcher:
 
     @property
     def is_settled(self) -> bool:
-        return self._changed_since is None and self._challenge is None and not len(self._agenda)
+        return self._changed_since is None and self._challenge is None and not len(self._stale)
 
     @property
     def changed_users(self) -> int:
         """How many lists wait because their own user has changed."""
-        return self._agenda.count(OWN_CHANGE)
+        return self._stale.count(OWN_CHANGE)
 
     def waiting(self) -> tuple[int, float]:
         """How many lists may be out of date, and for how many seconds the oldest has been."""
         now, challenge = time.monotonic(), self._challenge
-        count, oldest = len(self._agenda), self._agenda.oldest(now)
+        count, oldest = len(self._stale), self._stale.oldest(now)
         if challenge:
             return min(self._known, count + len(challenge.remaining)), max(oldest, now - challenge.since)
         return count, oldest
@@ -84,7 +84,7 @@ class Matcher:
         users, estimates, lengths = parse_lists(lists, self._population, self._settings.neighbors)
         self._grow()
         # A tombstone's key gets no number: it is an erased user's, or no ID at all.
-        deleted = self._population.users.find(Names.of_bytes([key for key in records if key not in lists]))
+        deleted = self._population.users.find(IdColumn.of_bytes([key for key in records if key not in lists]))
         deleted = deleted[deleted != NOBODY]
         self._published.clear(deleted)
         self._misshapen[deleted] = False
@@ -96,17 +96,17 @@ class Matcher:
         self._adopted[list(partitions)] = True
         users, now = self._users_on(partitions), time.monotonic()
         listed = self._published.has_list(users)
-        self._agenda.add(self._with_lists_to_keep(users), UNCHECKED, now)
+        self._stale.add(self._with_lists_to_keep(users), UNCHECKED, now)
         departed = self._population.profiles.heads["count"] == 0
-        self._agenda.add(users[listed & departed[users]], OWN_CHANGE, now)
-        self._agenda.add(users[self._published.mentioning(users, departed)], AFFECTED, now)
+        self._stale.add(users[listed & departed[users]], OWN_CHANGE, now)
+        self._stale.add(users[self._published.mentioning(users, departed)], AFFECTED, now)
         if just_published:
-            self._agenda.note_published(users[listed], now)
+            self._stale.note_published(users[listed], now)
 
     def release(self, partitions: Collection[int]) -> None:
         self._adopted[list(partitions)] = False
         users = self._users_on(partitions)
-        self._agenda.remove(users)
+        self._stale.remove(users)
         self._published.clear(users)
         self._misshapen[users], self._event_time[users] = False, 0
 
@@ -119,7 +119,7 @@ class Matcher:
         self._changed[users] = True
         self._changed_since = self._changed_since or now
         own = users[self._adopted[self._partition[users]]]
-        self._agenda.add(own, OWN_CHANGE, now)
+        self._stale.add(own, OWN_CHANGE, now)
         self._event_time[own[self._event_time[own] == 0]] = event_time
 
     def search(self, most: int, lowest: int = UNCHECKED) -> Round | None:
@@ -134,7 +134,7 @@ class Matcher:
         if challenge:
             self._advance(challenge)
         width = self._settings.neighbors * (1 if self._settings.rank_by == "jaccard" else POOL)
-        users = self._agenda.take(min(most, _ESTIMATES_AT_ONCE // width), time.monotonic(), lowest)
+        users = self._stale.take(min(most, _ESTIMATES_AT_ONCE // width), time.monotonic(), lowest)
         return users if len(users) or challenge else None
 
     def search_for(self, users: Array) -> Round:
@@ -149,8 +149,8 @@ class Matcher:
         self._floor[users] = estimates["jaccard"][:, -1]
         differs = self._published.differ(users, estimates) | self._misshapen[users]
         changed, estimates = users[differs], estimates.compress(differs, axis=0)
-        keys, values = population.users.names.take(changed).to_bytes(), list[bytes | None]()
-        values += render(changed, estimates, population.users.names)
+        keys, values = population.users.ids.take(changed).to_bytes(), list[bytes | None]()
+        values += render(changed, estimates, population.users.ids)
         for row in np.flatnonzero(estimates["user"][:, 0] == NOBODY).tolist():
             values[row] = None
         return Round(users, changed, estimates, self._partition[changed].tolist(), keys, values)
@@ -159,8 +159,8 @@ class Matcher:
         """The round's lists are published. Returns the seconds that each took from its user's event."""
         self._published.set(done.changed, done.estimates)
         self._misshapen[done.changed] = False
-        self._agenda.remove(done.searched)
-        self._agenda.note_published(done.changed, time.monotonic())
+        self._stale.remove(done.searched)
+        self._stale.note_published(done.changed, time.monotonic())
         event_times = self._event_time[done.changed]
         self._event_time[done.searched] = 0
         return np.maximum(time.time() - event_times[event_times > 0], 0)
@@ -172,7 +172,7 @@ class Matcher:
             everyone = np.arange(self._known)
             needed = (
                 self._published.mentioned(),
-                self._agenda.waiting(),
+                self._stale.waiting(),
                 everyone[self._published.has_list(everyone)],
             )
             pinned = np.unique(np.concatenate([*needed, np.flatnonzero(self._changed)]))
@@ -181,7 +181,7 @@ class Matcher:
 
     def _keep(self, kept: Array) -> None:
         self._published.keep(kept, self._known)
-        self._agenda.keep(kept)
+        self._stale.keep(kept)
         self._partition, self._changed = self._partition[kept], self._changed[kept]
         self._misshapen, self._event_time = self._misshapen[kept], self._event_time[kept]
         self._floor, self._known = self._floor[kept], len(kept)
@@ -190,22 +190,22 @@ class Matcher:
         """Put on the agenda every list that the changes may concern."""
         started = time.monotonic()
         users = self._with_lists_to_keep(self._users_on(np.flatnonzero(self._adopted).tolist()))
-        self._agenda.add(users[self._published.mentioning(users, self._changed)], AFFECTED, since)
+        self._stale.add(users[self._published.mentioning(users, self._changed)], AFFECTED, since)
         challengers = np.flatnonzero(self._changed)
         self._changed[:], self._changed_since = False, None
         by_overlap = self._settings.rank_by == "jaccard"
-        if by_overlap and Challenge.pays(self._population, len(challengers)):
-            self._challenge = Challenge(challengers, self._agenda.current(users), since)
+        if by_overlap and ReverseSearch.pays(self._population, len(challengers)):
+            self._challenge = ReverseSearch(challengers, self._stale.current(users), since)
         else:
-            self._agenda.add(users, UNCHECKED, since)
+            self._stale.add(users, UNCHECKED, since)
             self._tidy()
         self._next_review = started + max(
             _SECONDS_BETWEEN_REVIEWS, (time.monotonic() - started) / _REVIEW_SHARE
         )
 
-    def _advance(self, challenge: Challenge) -> None:
+    def _advance(self, challenge: ReverseSearch) -> None:
         entered = challenge.advance(self._population, self._floor)
-        self._agenda.add(entered[self._adopted[self._partition[entered]]], AFFECTED, challenge.since)
+        self._stale.add(entered[self._adopted[self._partition[entered]]], AFFECTED, challenge.since)
         if not len(challenge.remaining):
             self._challenge = None
             self._tidy()
@@ -230,10 +230,10 @@ class Matcher:
         return (rises & (estimates["user"][:, 1:] != NOBODY)).any(axis=1)
 
     def _grow(self) -> None:
-        names = self._population.users.names
+        names = self._population.users.ids
         if names.size > self._known:
             self._published.grow(names.size)
-            self._agenda.grow(names.size)
+            self._stale.grow(names.size)
             self._partition, self._changed = (
                 grown(self._partition, names.size),
                 grown(self._changed, names.size),
@@ -243,6 +243,6 @@ class Matcher:
                 grown(self._event_time, names.size),
                 grown(self._floor, names.size),
             )
-            newcomers = Names(names.offsets[self._known :], names.data)
+            newcomers = IdColumn(names.offsets[self._known :], names.data)
             self._partition[self._known : names.size] = partitions_of(newcomers, len(self._adopted))
             self._known = names.size

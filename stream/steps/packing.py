@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sketchcf.events.checks import CODES, ERASE, IN_ORDER, OP_BITS, UNDATED, Events
-from sketchcf.events.id_column import MAX_ID_BYTES, Names
+from sketchcf.events.id_column import MAX_ID_BYTES, IdColumn
 from sketchcf.kernels.arrays import offsets_of
 from sketchcf.sketch.records import FormatError, check_seal, sealed
 
@@ -63,8 +63,8 @@ def unpack(record: bytes) -> Packed:
     if user_offsets[-1] + item_offsets[-1] != len(text) or not valid.all():
         raise damaged
     users, items = (
-        Names(user_offsets, text[: user_offsets[-1]]),
-        Names(item_offsets, text[user_offsets[-1] :]),
+        IdColumn(user_offsets, text[: user_offsets[-1]]),
+        IdColumn(item_offsets, text[user_offsets[-1] :]),
     )
     if count and text.max() > 127:
         try:

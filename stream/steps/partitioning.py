@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.kernels.arrays import read
 from sketchcf.kernels.compiled import Array, kernel
 
 _SEED, _FACTOR, _LOW_32 = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
-def partitions_of(users: Names, count: int) -> Array:
+def partitions_of(users: IdColumn, count: int) -> Array:
     partitions = np.zeros(users.size, np.int64)
     if count > 1:
         _murmur2(users, count, partitions)
@@ -17,7 +17,7 @@ def partitions_of(users: Names, count: int) -> Array:
 
 
 @kernel
-def _murmur2(users: Names, count: int, partitions: Array) -> None:
+def _murmur2(users: IdColumn, count: int, partitions: Array) -> None:
     for i in range(len(partitions)):
         start, end = users.offsets[i], users.offsets[i + 1]
         state, tail = _SEED ^ (end - start), end - (end - start) % 4

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.kernels.arrays import grown
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.population.population import Population
@@ -82,7 +82,7 @@ def parse_lists(
     records: dict[bytes, bytes], population: Population, width: int
 ) -> tuple[Array, Array, Array]:
     """Output records as users, their rows of at most `width` estimates, and each list's full length."""
-    users = Names.of_bytes(list(records))
+    users = IdColumn.of_bytes(list(records))
     try:
         users.to_text()
         lists = [_DECODER.decode(value).neighbors for value in records.values()]
@@ -93,7 +93,9 @@ def parse_lists(
     estimates = np.zeros((len(lists), width), ESTIMATE)
     estimates["user"] = NOBODY
     filled = np.arange(width) < lengths[:, None]
-    estimates["user"][filled] = population.number(Names.of_list([it.user for it in flat]) or Names.blank(0))
+    estimates["user"][filled] = population.number(
+        IdColumn.of_list([it.user for it in flat]) or IdColumn.blank(0)
+    )
     columns: dict[str, list[Any]] = {
         "jaccard": [it.jaccard for it in flat],
         "kendall": [math.nan if it.kendall is None else it.kendall for it in flat],

@@ -5,7 +5,7 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from sketchcf.events.id_column import Names, spell
+from sketchcf.events.id_column import IdColumn, spell
 from sketchcf.kernels.arrays import move, offsets_of, signed
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.similarity.estimates import NOBODY
@@ -25,23 +25,23 @@ _JACCARD, _KENDALL, _SPEARMAN = map(_text, [',"jaccard":', ',"kendall":', ',"spe
 _SHARED, _EXACT, _SAMPLED, _NULL = map(_text, [',"shared":', ',"exact":true}', ',"exact":false}', "null"])
 
 
-def render(users: Array, estimates: Array, names: Names) -> list[bytes]:
+def render(users: Array, estimates: Array, names: IdColumn) -> list[bytes]:
     """A record for each user and row of estimates. It decodes to what `as_records` gives."""
     mentioned = np.column_stack([users, estimates["user"]])
     mentioned = mentioned[mentioned != NOBODY]
     # With few users, most are mentioned many times.
     quoted = _quoted(names).take(mentioned) if names.size < len(mentioned) else _quoted(names.take(mentioned))
     room = np.empty(len(quoted.data) + _NEIGHBOR_BYTES * len(mentioned), np.uint8)
-    records = Names(np.zeros(len(users) + 1, np.int64), room)
+    records = IdColumn(np.zeros(len(users) + 1, np.int64), room)
     _render(estimates, quoted, records)
     view, offsets = room.data, records.offsets.tolist()
     return [view[start:end].tobytes() for start, end in pairwise(offsets)]
 
 
-def _quoted(names: Names) -> Names:
+def _quoted(names: IdColumn) -> IdColumn:
     lines = np.frombuffer(_ENCODER.encode_lines(names.to_text()), np.uint8)
     breaks = lines == ord("\n")
-    return Names(offsets_of(np.diff(np.flatnonzero(breaks), prepend=-1) - 1), lines[~breaks])
+    return IdColumn(offsets_of(np.diff(np.flatnonzero(breaks), prepend=-1) - 1), lines[~breaks])
 
 
 @inlined
@@ -51,7 +51,7 @@ def _put(data: Array, at: int, text: Array) -> int:
 
 
 @inlined
-def _put_name(data: Array, at: int, quoted: Names, number: int) -> int:
+def _put_name(data: Array, at: int, quoted: IdColumn, number: int) -> int:
     return _put(data, _put(data, at, _USER), quoted.data[quoted.offsets[number] : quoted.offsets[number + 1]])
 
 
@@ -75,7 +75,7 @@ def _put_estimate(data: Array, at: int, value: float) -> int:
 
 
 @kernel
-def _render(estimates: Array, quoted: Names, records: Names) -> None:
+def _render(estimates: Array, quoted: IdColumn, records: IdColumn) -> None:
     data, at, name = records.data, 0, 0
     for row in range(len(estimates)):
         at = _put(data, _put_name(data, at, quoted, name), _NEIGHBORS)

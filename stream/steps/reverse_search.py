@@ -14,7 +14,7 @@ _RARITY = 32
 _LISTS_AT_ONCE = 32_768
 
 
-class Challenge:
+class ReverseSearch:
     def __init__(self, challengers: Array, users: Array, since: float) -> None:
         self._challengers = challengers
         self.remaining = users  # whose lists are still to be checked

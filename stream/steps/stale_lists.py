@@ -12,7 +12,7 @@ SECONDS_BETWEEN_LISTS = 0.5
 _SHARES = {OWN_CHANGE: 0.8, AFFECTED: 0.7, UNCHECKED: 1.0}
 
 
-class Agenda:
+class StaleLists:
     def __init__(self) -> None:
         self._urgency = np.zeros(0, np.uint8)
         self._since = np.zeros(0)

@@ -17,7 +17,7 @@ from stream.steps.match import Matcher
 from stream.steps.packing import unpack
 
 
-def rehearse(sketch: SketchSettings, search: SearchSettings, lists: ListSettings) -> None:
+def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings) -> None:
     # Sizes do not change which kernels run, and a tiny k lets a user drop items.
     tiny = dataclasses.replace(sketch, k=2), dataclasses.replace(search, threads=1, lsh_bands=2, lsh_rows=1)
     population = Population(*tiny)

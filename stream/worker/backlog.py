@@ -11,7 +11,7 @@ from stream.deployment.deployment import Deployment
 from stream.kafka.cluster import Unreachable
 from stream.kafka.reader import has_reached
 from stream.worker.follower import Follower
-from stream.worker.intake_stage import Forwarder
+from stream.worker.intake_stage import IntakeStage
 from stream.worker.ownership import Ownership
 
 # The others get this long after this worker's own share. One of them may be dead.
@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_STEPS, _ASKING_SECONDS = 0.1, 1.0
 
 class Backlog:
     def __init__(
-        self, deployment: Deployment, forwarder: Forwarder, ownership: Ownership, follower: Follower
+        self, deployment: Deployment, forwarder: IntakeStage, ownership: Ownership, follower: Follower
     ) -> None:
         self._deployment = deployment
         self._forwarder, self._ownership, self._follower = forwarder, ownership, follower

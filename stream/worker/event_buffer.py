@@ -35,7 +35,7 @@ _TUNING = {"fetch.wait.max.ms": 50}
 _ASKING_SECONDS, _PATIENCE = 1.0, 0.05
 
 
-class Pile:
+class PartitionBuffer:
     """What has been read from one partition, and not yet applied."""
 
     def __init__(self, start: int) -> None:
@@ -67,13 +67,13 @@ class Pile:
         self.first_events, self.arrived = self.first_events or events, min(self.arrived, arrived)
 
 
-class Inbox:
+class EventBuffer:
     def __init__(self, cluster: Cluster, topic: str, group: str, remedy: str) -> None:
         self._cluster, self._topic = cluster, topic
         self._reader = Reader(cluster, group, remedy, _TUNING)
         self._known_ends: Offsets = {}  # the reader hears only of the partitions that it reads
         self._awaited: Offsets = {}
-        self.piles: dict[int, Pile] = {}
+        self.piles: dict[int, PartitionBuffer] = {}
         self._weight_limit = _HEAVIEST
 
     @property
@@ -100,7 +100,7 @@ class Inbox:
     def start(self, starts: dict[int, int]) -> None:
         """Read these partitions from these offsets, and drop what was read of them."""
         self.stop(starts)
-        self.piles.update((number, Pile(start)) for number, start in starts.items())
+        self.piles.update((number, PartitionBuffer(start)) for number, start in starts.items())
 
     def stop(self, numbers: Collection[int]) -> None:
         self._reader.stop((self._topic, number) for number in numbers)
@@ -110,10 +110,10 @@ class Inbox:
     def close(self) -> None:
         self._reader.close()
 
-    def take(self, number: int) -> Pile:
+    def take(self, number: int) -> PartitionBuffer:
         """Hand over a pile that has been applied, and begin the next."""
         pile = self.piles[number]
-        self.piles[number] = Pile(pile.end)
+        self.piles[number] = PartitionBuffer(pile.end)
         return pile
 
     def resize(self, slow: bool) -> None:

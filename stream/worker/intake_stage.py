@@ -33,7 +33,7 @@ _BACKLOG_GRACE_SECONDS = 3.0
 _TUNING = {"queued.min.messages": 30_000, "fetch.max.bytes": 2**20}
 
 
-class Forwarder:
+class IntakeStage:
     def __init__(
         self,
         deployment: Deployment,
@@ -168,7 +168,7 @@ class Forwarder:
         self._undecoded = []
 
     def _is_trusted(self) -> bool:
-        return self._deployment.ledger.is_trusted(self._decoding)
+        return self._deployment.settings_topic.is_trusted(self._decoding)
 
     def _may_commit(self) -> bool:
         batch = self._batch
@@ -180,7 +180,7 @@ class Forwarder:
         if verdict is not Verdict.STOP:
             return verdict is Verdict.COMMIT
         try:
-            self._deployment.ledger.refresh()  # another worker may have seen good records
+            self._deployment.settings_topic.refresh()  # another worker may have seen good records
         except Unreachable:
             return False
         if self._is_trusted():
@@ -196,7 +196,7 @@ class Forwarder:
         if self._breaker:
             self._breaker.committed(batch)
         if fits(batch) and not self._is_trusted():
-            self._deployment.ledger.trust(self._decoding)
+            self._deployment.settings_topic.trust(self._decoding)
 
     def until_forwarded(self) -> Iterator[None]:
         """Yields until all workers together have forwarded the input that exists now. Raises Unreachable."""

@@ -12,19 +12,19 @@ from stream.kafka.reader import has_reached
 from stream.kafka.settings import WorkerSettings
 from stream.kafka.transactions import Transactions
 from stream.observability.metrics import TOPICS
-from stream.observability.status import Vitals
+from stream.observability.status import Status
 from stream.settings import ListSettings
 from stream.state.state import State
 from stream.steps.match import Matcher
 from stream.worker.backlog import Backlog
 from stream.worker.follower import Follower
-from stream.worker.intake_stage import Forwarder
-from stream.worker.maintenance import Chores
-from stream.worker.match_stage import Publisher
+from stream.worker.intake_stage import IntakeStage
+from stream.worker.maintenance import Maintenance
+from stream.worker.match_stage import MatchStage
 from stream.worker.memory import return_free_memory
 from stream.worker.ownership import Ownership
-from stream.worker.sketch_stage import Applier
-from stream.worker.watermark import HorizonKeeper
+from stream.worker.sketch_stage import SketchStage
+from stream.worker.watermark import Watermark
 
 log = logging.getLogger(__name__)
 
@@ -43,16 +43,16 @@ class Worker:
         settings: WorkerSettings,
         formats: FormatSettings,
         lists: ListSettings,
-        vitals: Vitals,
+        status: Status,
         closing: ExitStack,
     ) -> None:
         """Catch up with the sketches topic, and only then ask the group for work."""
-        names, metrics = deployment.names, vitals.metrics
-        self._state, self._vitals, self._metrics = state, vitals, metrics
+        names, metrics = deployment.names, status.metrics
+        self._state, self._status, self._metrics = state, status, metrics
         metrics.topic_roles = {getattr(names, role): role for role in TOPICS}
         worker_id = f"{names.name}-{settings.worker_id or state.manifest.worker_id}"
         transactions = Transactions(
-            deployment.cluster, worker_id, deployment.largest_message, metrics, vitals.waiting
+            deployment.cluster, worker_id, deployment.largest_message, metrics, status.waiting
         )
         self._matcher = Matcher(state.population, lists, deployment.partitions)
         self._follower = Follower(deployment, state, self._matcher)
@@ -61,15 +61,15 @@ class Worker:
 
         self._ownership = Ownership(deployment, self._follower, self._matcher, transactions, metrics)
         closing.callback(self._ownership.close)
-        self._forwarder = Forwarder(deployment, formats, settings.stop_on_rejects, transactions, metrics)
+        self._forwarder = IntakeStage(deployment, formats, settings.stop_on_rejects, transactions, metrics)
         closing.callback(self._forwarder.close)
-        self._applier = Applier(names, state, self._ownership, self._follower, transactions, metrics)
+        self._applier = SketchStage(names, state, self._ownership, self._follower, transactions, metrics)
         self._backlog = Backlog(deployment, self._forwarder, self._ownership, self._follower)
-        self._publisher = Publisher(names.output, self._matcher, self._ownership, transactions, metrics)
+        self._publisher = MatchStage(names.output, self._matcher, self._ownership, transactions, metrics)
         window = state.population.window
         steps = self._forwarder, self._ownership, self._applier
-        self._horizon = window and HorizonKeeper(window, deployment, *steps)
-        self._chores = Chores(deployment, state, transactions, self._ownership, self._follower, metrics)
+        self._horizon = window and Watermark(window, deployment, *steps)
+        self._chores = Maintenance(deployment, state, transactions, self._ownership, self._follower, metrics)
         closing.callback(self._chores.close)
         self._last_change = self._next_report = 0.0
         self._trim_at: float | None = None
@@ -122,7 +122,7 @@ class Worker:
         follower, population = self._follower, self._state.population
         ends = None
         while ends is None:
-            self._vitals.waiting()
+            self._status.waiting()
             with suppress(Unreachable):
                 ends = deployment.cluster.ends(follower.positions, stable=True)
         first, last = sum(follower.positions.values()), sum(ends.values())
@@ -132,12 +132,12 @@ class Worker:
                     time.sleep(_SHORTEST_PAUSE)
             population.tidy_items()
             self._metrics.users.set(population.size)
-            self._vitals.restoring("Kafka", (sum(follower.positions.values()) - first) / max(1, last - first))
-        self._vitals.restored(population.size)
+            self._status.restoring("Kafka", (sum(follower.positions.values()) - first) / max(1, last - first))
+        self._status.restored(population.size)
 
     def _report(self, worked: bool) -> None:
         metrics, now = self._metrics, time.monotonic()
-        self._vitals.health.beat()
+        self._status.health.beat()
         if worked:
             metrics.settled.set(0)
             self._was_settled = False
@@ -153,7 +153,7 @@ class Worker:
         if not self._follower.has_backlog and (self._current_at or self._ownership.is_complete):
             self._current_at = now
         behind = self._current_at is None or now - self._current_at > _BEHIND_SECONDS
-        self._vitals.set_ready("catching up" if behind else None)
+        self._status.set_ready("catching up" if behind else None)
 
         population = self._state.population
         waiting, oldest = self._matcher.waiting()

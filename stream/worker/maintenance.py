@@ -30,7 +30,7 @@ _SYNC_SECONDS = 600
 _NOBODY = b"sketchcf-no-such-user-5d1c0e7a"
 
 
-class Chores:
+class Maintenance:
     def __init__(
         self,
         deployment: Deployment,

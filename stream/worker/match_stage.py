@@ -26,7 +26,7 @@ _PART = 2000  # lists for each thread; fewer would share too little of the index
 _LATENCIES_SAMPLED = 256
 
 
-class Publisher:
+class MatchStage:
     def __init__(
         self,
         output: str,

@@ -16,7 +16,7 @@ from stream.kafka.reader import Reader, has_reached
 from stream.kafka.transactions import InDoubt, Records, Transactions
 from stream.observability.metrics import Metrics
 from stream.steps.match import Matcher
-from stream.worker.event_buffer import Inbox
+from stream.worker.event_buffer import EventBuffer
 from stream.worker.follower import Follower
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Ownership:
         cluster, group = deployment.cluster, self._names.owner_group
         self._member = Membership(cluster, group, [self._names.events], metrics)
         self._readback = Reader(cluster, group, "restart the worker")
-        self.inbox = Inbox(cluster, self._names.events, group, _EVENTS_GONE)
+        self.inbox = EventBuffer(cluster, self._names.events, group, _EVENTS_GONE)
         self._claims: dict[int, _Claim] = {}
         # For each partition that may be written for: its committed offset in the events topic.
         self.active: dict[int, int] = {}
@@ -110,7 +110,7 @@ class Ownership:
             [(it, n) for n in numbers] for it in (names.events, names.sketches, names.output)
         )
         starts = cluster.starts(events + output, _ASKING_SECONDS)
-        inherited = self._deployment.ledger.began_with_group_offsets  # which may have expired
+        inherited = self._deployment.settings_topic.began_with_group_offsets  # which may have expired
         firsts = {it: starts[it] if inherited else 0 for it in events}
         # This answers only when the last owner's transactions have ended, so the ends below cover them.
         committed = self._deployment.progress.claim(self._transactions, self._member, firsts)

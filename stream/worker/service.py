@@ -16,11 +16,11 @@ from stream.input.formats import FormatSettings, make_decoder
 from stream.kafka.cluster import Cluster, patiently
 from stream.kafka.settings import ClusterSettings, TopicSettings, WorkerSettings
 from stream.observability.probes import serving_probes
-from stream.observability.status import Stopping, Vitals
+from stream.observability.status import Status, Stopping
 from stream.settings import ListSettings, MetricsSettings
 from stream.state.manifest import Manifest
 from stream.state.opening import check_for_worker, open_for_worker
-from stream.steps.warm_up import rehearse
+from stream.steps.warm_up import warm_up
 from stream.worker.loop import Worker
 from stream.worker.maintenance import STALE_SECONDS
 from stream.worker.memory import keep_little_free_memory
@@ -43,19 +43,19 @@ class ServiceSettings:
 def run_worker(
     settings: ServiceSettings,
     stop: threading.Event,
-    serving: Callable[[Queries, Vitals], AbstractContextManager[object]] | None = None,
+    serving: Callable[[Queries, Status], AbstractContextManager[object]] | None = None,
 ) -> None:
     """Run until `stop` is set. `serving` is entered once there are sketches to query."""
-    vitals, names, sketch = Vitals(stop), settings.topics, settings.sketch
+    status, names, sketch = Status(stop), settings.topics, settings.sketch
     check_bands(sketch, settings.search)
     check_for_worker(settings.worker.state, sketch)
     make_decoder(settings.formats)  # so that a missing extra is reported before any topic is made
     keep_little_free_memory()
     with suppress(Stopping), ExitStack() as closing:
-        metrics_url = closing.enter_context(serving_probes(settings.metrics, vitals.metrics, vitals.health))
+        metrics_url = closing.enter_context(serving_probes(settings.metrics, status.metrics, status.health))
         cluster = Cluster(settings.cluster)
         deployment = patiently(lambda: Deployment(cluster, names, sketch, settings.lists))
-        vitals.metrics.kafka_up.set(1)
+        status.metrics.kafka_up.set(1)
         source = f"{names.sketches}, ID {deployment.topics[names.sketches].id}, in cluster {cluster.id}"
         state = open_for_worker(
             settings.worker.state,
@@ -63,17 +63,17 @@ def run_worker(
             sketch,
             settings.search,
             STALE_SECONDS if sketch.window else math.inf,
-            functools.partial(vitals.restoring, "disk"),
+            functools.partial(status.restoring, "disk"),
         )
         closing.callback(state.close)
         if serving:
-            closing.enter_context(serving(state.queries, vitals))
+            closing.enter_context(serving(state.queries, status))
         log.info(
             "started", extra={"metrics": metrics_url, "input": list(names.input), "output": names.output}
         )
-        rehearse(sketch, settings.search, settings.lists)
-        Worker(deployment, state, settings.worker, settings.formats, settings.lists, vitals, closing).run(
+        warm_up(sketch, settings.search, settings.lists)
+        Worker(deployment, state, settings.worker, settings.formats, settings.lists, status, closing).run(
             stop
         )
-        vitals.set_ready("stopping")
+        status.set_ready("stopping")
     log.info("stopped")

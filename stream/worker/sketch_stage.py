@@ -23,7 +23,7 @@ _FETCH_SECONDS = 0.5
 _EXPIRED_AT_ONCE = 10_000
 
 
-class Applier:
+class SketchStage:
     def __init__(
         self,
         names: TopicSettings,

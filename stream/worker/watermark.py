@@ -11,22 +11,22 @@ from contextlib import suppress
 from sketchcf.sketch.window import Window
 from stream.deployment.deployment import Deployment
 from stream.kafka.cluster import Unreachable
-from stream.worker.intake_stage import Forwarder
+from stream.worker.intake_stage import IntakeStage
 from stream.worker.ownership import Ownership
-from stream.worker.sketch_stage import Applier
+from stream.worker.sketch_stage import SketchStage
 
 _SECONDS_BETWEEN_STEPS = 0.25
 _ASKING_SECONDS = 2.0
 
 
-class HorizonKeeper:
+class Watermark:
     def __init__(
         self,
         window: Window,
         deployment: Deployment,
-        forwarder: Forwarder,
+        forwarder: IntakeStage,
         ownership: Ownership,
-        applier: Applier,
+        applier: SketchStage,
     ) -> None:
         self._window, self._deployment = window, deployment
         self._forwarder, self._ownership, self._applier = forwarder, ownership, applier

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from sketchcf import Model
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.population.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
@@ -37,7 +37,7 @@ def test_a_damaged_record_is_the_servers_fault(served_state, monkeypatch, caplog
 
 
 def test_the_stream_goes_on_while_users_are_listed(monkeypatch):
-    model, to_text, erased = Model(), Names.to_text, []
+    model, to_text, erased = Model(), IdColumn.to_text, []
     model.update(range(10_000), [1] * 10_000, [1] * 10_000)
     model.flush()
 
@@ -48,7 +48,7 @@ def test_the_stream_goes_on_while_users_are_listed(monkeypatch):
         return to_text(names)
 
     with ThreadPoolExecutor(1) as stream:
-        monkeypatch.setattr(Names, "to_text", to_text_after_an_erase)
+        monkeypatch.setattr(IdColumn, "to_text", to_text_after_an_erase)
         assert model.users() == list(map(str, range(10_000)))
     assert len(model) == 5000
 
@@ -58,12 +58,12 @@ def test_recommending_adds_no_items(settings):
     model = Model(**settings)
     model.update([*"aabbb"], ["x", "gone", "x", "y", "z"], [1, 2, 1, 2, 3])
     model.unrate(["a"], ["gone"])
-    expected, stored = model.recommend("a"), model._shelf.records()
+    expected, stored = model.recommend("a"), model._store.records()
     population = Population(SketchSettings(**settings), SearchSettings())
     sketcher = population.sketcher
     population.load(sketcher.read(stored, fetch_nothing))
     # As a tidying does: only a mark holds this item.
-    kept = np.arange(population.items.size) != population.items.find(Names.of_bytes([b"gone"]))
+    kept = np.arange(population.items.size) != population.items.find(IdColumn.of_bytes([b"gone"]))
     renumber_items(population.profiles, np.cumsum(kept) - 1)
     population.items.keep(np.flatnonzero(kept))
     queries = Queries(population, lambda user: sketcher.stored(user, lambda keys: [*map(stored.get, keys)]))

@@ -12,7 +12,7 @@ from typing import Any
 
 from stream.cli import main
 from stream.kafka.cluster import Cluster
-from stream.observability.status import Vitals
+from stream.observability.status import Status
 from stream.state.store import Store
 from stream.steps import intake
 from stream.steps.match import Matcher
@@ -80,14 +80,14 @@ def install(traps: Traps) -> None:
     replace(Follower, "step", lambda follower: not traps.is_stalled() and follow(follower))
     trap_before(Store, "set_position", "before-position", traps)
     trap_before(Matcher, "remember", "reading-back", traps)
-    report = Vitals.restoring
+    report = Status.restoring
 
-    def restoring(vitals: Vitals, source: str, done: float) -> None:
-        report(vitals, source, done)
+    def restoring(status: Status, source: str, done: float) -> None:
+        report(status, source, done)
         if done:
             traps.reach("restoring")
 
-    replace(Vitals, "restoring", restoring)
+    replace(Status, "restoring", restoring)
 
 
 def shrink_batches() -> None:

@@ -4,10 +4,10 @@ import importlib
 
 from sketchcf.settings import SearchSettings
 from stream.settings import ListSettings
-from stream.steps.warm_up import rehearse
+from stream.steps.warm_up import warm_up
 from tests.faults.fleet import VARIANTS
 
 for module in "stream.cli.worker", "stream.worker.service", "structlog":
     importlib.import_module(module)
 for settings in VARIANTS.values():
-    rehearse(settings, SearchSettings(), ListSettings())
+    warm_up(settings, SearchSettings(), ListSettings())

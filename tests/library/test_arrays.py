@@ -3,11 +3,11 @@ import psutil
 import pytest
 
 from sketchcf.kernels.arrays import grown, reserved
-from sketchcf.sketch.profiles import HEAD
+from sketchcf.sketch.profiles import PROFILE_HEAD
 
 
 @pytest.mark.parametrize("length", [10, 1_000_000])
-@pytest.mark.parametrize("kind", [np.int32, object, HEAD])
+@pytest.mark.parametrize("kind", [np.int32, object, PROFILE_HEAD])
 def test_growing_keeps_the_rows_and_adds_zeroes(kind, length):
     rows = np.arange(1, 7).reshape(3, 2).astype(kind)
     larger = grown(rows, length)

@@ -34,12 +34,12 @@ small = st.integers(1, 4)
 def test_the_standing_ratings_are_those_that_a_sketch_keeps(rows):
     history = events_of(*zip(*rows, strict=True))
     model, kept = Fitted(history, SketchSettings()), []
-    sketches = model.population.sketcher.decode(list(model._shelf.records().values()))
+    sketches = model.population.sketcher.decode(list(model._store.records().values()))
     for user, first, last in zip(
         sketches.users.to_text(), sketches.offsets, sketches.offsets[1:], strict=False
     ):
         entries = sketches.entries[first:last]
-        items = model.population.items.names.take(entries["item"]).to_text()
+        items = model.population.items.ids.take(entries["item"]).to_text()
         kept += [
             (user, *pair) for pair in zip(items, entries["rating"], strict=True) if not np.isnan(pair[1])
         ]

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sketchcf import Model, synthetic
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.index import lsh, postings, tiles
 from sketchcf.index.bands import Banding
 from sketchcf.kernels import simd
@@ -167,7 +167,7 @@ def test_huge_ties(kind):
 def test_listed_neighbors_keep_their_place_in_a_tie(kind):
     model = tied(kind)
     model.flush()
-    user, *listed = model._population.find(Names.of_list([1, 500, 2, 1001, 4]))
+    user, *listed = model._population.find(IdColumn.of_list([1, 500, 2, 1001, 4]))
     found = model._population.neighbors(np.array([user]), 4, "jaccard", np.array([listed], np.int32))
     assert found["user"].tolist() == [listed]
 
@@ -177,7 +177,7 @@ def test_stale_lists_do_not_change_the_scores(kind):
     crowd = brute_force(model)
     population = crowd.population
     listed = population.neighbors(crowd.users, 10, "jaccard")["user"].astype(np.int32)
-    model.erase(population.users.names.take(np.setdiff1d(listed[:, 0], [NOBODY, *crowd.users])).to_text())
+    model.erase(population.users.ids.take(np.setdiff1d(listed[:, 0], [NOBODY, *crowd.users])).to_text())
     model.update(np.arange(100), np.full(100, 7), np.ones(100))
     model.flush()
     fresh = population.neighbors(crowd.users, 10, "jaccard")["jaccard"]

@@ -111,7 +111,7 @@ def test_false_positives_of_the_seen_filter(rated):
     model = Model()
     model.update(np.zeros(rated, int), np.arange(rated), np.ones(rated))
     model.flush()
-    sketch = model._population.sketcher.decode(list(model._shelf.records().values()))
+    sketch = model._population.sketcher.decode(list(model._store.records().values()))
     others = np.random.default_rng(0).integers(0, 2**64, 10**6, np.uint64)
     rate, dropped = seen.contains(sketch.seen[: sketch.seen_offsets[1]], others).mean(), rated - 256
     print(f"{rated:,} rated: false positives {rate:.4%}")

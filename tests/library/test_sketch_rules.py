@@ -117,7 +117,7 @@ def test_a_huge_history_holds_k_entries(scheme, items):
     model = Model(k=256, scheme=scheme)
     model.update(np.zeros(items, int), np.arange(items), np.ones(items))
     model.flush()
-    (record,) = model._shelf.records().values()
+    (record,) = model._store.records().values()
     sketch = model._population.sketcher.decode([record])
     assert 250 <= sketch.offsets[-1] <= 256
     assert 4 * sketch.seen_offsets[-1] == 16 * 1024

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse, stats
 
 from sketchcf import Model, SearchSettings, SketchSettings
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.index.bands import band_shape
 from sketchcf.index.lsh import BUCKET_CAP
 from tests.support import datasets
@@ -43,7 +43,7 @@ def test_estimates_center_on_the_truth_and_error_falls_with_the_root_of_k(scheme
     spreads = []
     for k in sizes:
         population = paired(pairs, first, second, k=k, scheme=scheme, hash_family=family)._population
-        users = population.find(Names.of_integers(np.arange(2 * pairs)))
+        users = population.find(IdColumn.of_integers(np.arange(2 * pairs)))
         found = population.compare(users[::2].copy(), users[1::2, None])[:, 0]
         errors = np.array([found["jaccard"], found["kendall"], found["spearman"]]).T - truth
         spreads.append(np.nanstd(errors, axis=0))

@@ -87,7 +87,7 @@ def test_an_endless_stream_leaves_no_record_of_users_who_left():
         model.erase([f"erased on {day}"], [day * DAY])
         assert [neighbor.user for neighbor in model.neighbors(int(users[0]))] == [str(users[1])]
     assert len(model) == 2 * daily
-    assert len(model._shelf.records()) == 2 * (daily + 1)
+    assert len(model._store.records()) == 2 * (daily + 1)
     assert max(model._population.users.size, model._population.items.size) < 30_000
 
 
@@ -101,7 +101,7 @@ def next_item_hits(ratings, window):
         for user, item in zip(users.tolist(), ratings.items[rows[firsts]], strict=True):
             hits.append(item in [found.item for found in model.recommend(user, 10)])
         model.update(*(column[rows] for column in ratings))
-    stored = sum(map(len, model._shelf.records().values()))
+    stored = sum(map(len, model._store.records().values()))
     print(f"window {window}: {np.mean(hits):.1%} of {len(hits)}; {len(model)} users in {stored:,} bytes")
     return np.mean(hits), stored
 

@@ -135,7 +135,7 @@ def test_a_loaded_model_goes_on_as_the_saved_one(settings, tmp_path):
         either.update(users, items, ratings + 1, np.full(len(users), 20))
     assert 0 not in loaded
     assert loaded.neighbors_many(range(1, 200)) == model.neighbors_many(range(1, 200))
-    assert loaded._shelf.records() == model._shelf.records()
+    assert loaded._store.records() == model._store.records()
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 

@@ -34,7 +34,10 @@ EVENTS = [
 # These are left in the events topic, as by a worker that stopped between two steps.
 UNAPPLIED = [rate("late", item, item, START) for item in range(4)]
 TOPICS = "settings", "events", "sketches", "out", "rejected"
-_WITHOUT_SKETCH_STEP = "import stream.worker.sketch_stage as a, stream.cli as c; a.Applier.step = lambda *_, **__: False; c.main()"
+_WITHOUT_SKETCH_STEP = (
+    "import stream.worker.sketch_stage as it, stream.cli as cli;"
+    "it.SketchStage.step = lambda *_, **__: False; cli.main()"
+)
 
 
 def write(folder: Path, scratch: Path) -> None:

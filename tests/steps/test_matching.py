@@ -15,7 +15,7 @@ from sketchcf.synthetic import generate
 from stream.settings import ListSettings
 from stream.steps import match, reverse_search, stale_lists
 from stream.steps.match import Matcher
-from stream.steps.stale_lists import AFFECTED, OWN_CHANGE, UNCHECKED, Agenda
+from stream.steps.stale_lists import AFFECTED, OWN_CHANGE, UNCHECKED, StaleLists
 from tests.support.checks import assert_same_lists, lists_of
 
 
@@ -39,8 +39,8 @@ class Driven(Model):
         self.matcher.adopt(range(3))
 
     def flush(self):
-        for change in self._population.sketcher.apply(self._waiting, self._shelf.fetch):
-            self._shelf._sealed.update(change.records)
+        for change in self._population.sketcher.apply(self._waiting, self._store.fetch):
+            self._store._sealed.update(change.records)
             self.matcher.note(self._population.load(change))
         self._waiting = Batch()
 
@@ -170,7 +170,7 @@ def test_departed_users_are_forgotten_without_harm_to_lists(monkeypatch):
 
 
 def test_no_urgency_and_no_user_starves():
-    waiting = Agenda()
+    waiting = StaleLists()
     waiting.grow(3000)
     groups = dict(zip((OWN_CHANGE, AFFECTED, UNCHECKED), np.arange(3000).reshape(3, -1), strict=True))
     served = []

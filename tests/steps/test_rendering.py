@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.similarity.estimates import ESTIMATE, NOBODY
 from sketchcf.similarity.listing import as_records
 from stream.steps.rendering import render
@@ -22,7 +22,7 @@ def test_records_decode_to_the_result_objects(ids, data):
         someone, st.floats(0, 1), CORRELATIONS, CORRELATIONS, st.integers(1, 4096), st.booleans()
     )
     lists = data.draw(st.lists(st.tuples(someone, st.lists(neighbor, max_size=4)), max_size=5))
-    estimates, names = np.zeros((len(lists), 4), ESTIMATE), Names.of_list(ids)
+    estimates, names = np.zeros((len(lists), 4), ESTIMATE), IdColumn.of_list(ids)
     estimates["user"] = NOBODY
     for row, (_, neighbors) in zip(estimates, lists, strict=True):
         row[: len(neighbors)] = neighbors
@@ -36,5 +36,5 @@ def test_records_decode_to_the_result_objects(ids, data):
 def test_the_longest_numbers_fit():
     estimates = np.zeros((50, 1000), ESTIMATE)
     estimates[:] = 0, 0.123456, -0.123456, -0.123456, 4096, False
-    records = render(np.zeros(50, np.int64), estimates, Names.of_list(["u"]))
+    records = render(np.zeros(50, np.int64), estimates, IdColumn.of_list(["u"]))
     assert {len(json.loads(record)["neighbors"]) for record in records} == {1000}

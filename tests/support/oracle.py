@@ -11,7 +11,7 @@ import numpy as np
 
 from sketchcf import Model, SketchSettings
 from sketchcf.events.checks import CODES, IN_ORDER, UNDATED, Events
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import NEVER
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.sketcher import Sketcher
@@ -37,8 +37,8 @@ class Entry(NamedTuple):
 def as_events(events: Sequence[Event]) -> Events:
     """The library's columns, with each time taken as nanoseconds."""
     return Events.coded(
-        Names.of_bytes([event.user.encode() for event in events]),
-        Names.of_bytes([event.item.encode() for event in events]),
+        IdColumn.of_bytes([event.user.encode() for event in events]),
+        IdColumn.of_bytes([event.item.encode() for event in events]),
         np.array([CODES[event.op] | event.undated * (UNDATED | IN_ORDER) for event in events], np.uint8),
         np.array([event.rating for event in events], np.float32),
         np.array([event.time for event in events], np.int64),
@@ -78,7 +78,7 @@ class Store:
     def entries(self, user: str) -> dict[str, Entry]:
         sketch = self.sketch(user)
         entries = sketch.entries[: sketch.offsets[-1]]
-        items = self.sketcher.items.names.take(entries["item"]).to_text()
+        items = self.sketcher.items.ids.take(entries["item"]).to_text()
         ratings = [None if math.isnan(rating) else rating for rating in entries["rating"].tolist()]
         times = [max(stamp, ~stamp) for stamp in entries["stamp"].tolist()]
         return dict(zip(items, map(Entry, times, ratings), strict=True))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from confluent_kafka import Producer
 
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.synthetic import generate
 from stream.steps.partitioning import partitions_of
 from tests.support.checks import assert_same_lists, lists_of, model_of, rate, rating_events
@@ -122,7 +122,7 @@ def test_users_go_where_kafkas_java_clients_would_put_them(pipeline):
         producer.produce(pipeline.input, b"", key)
     producer.flush()
     placed = {message.key(): message.partition() for message in pipeline.read(pipeline.input)}
-    assert [placed[key] for key in keys] == partitions_of(Names.of_bytes(keys), 6).tolist()
+    assert [placed[key] for key in keys] == partitions_of(IdColumn.of_bytes(keys), 6).tolist()
 
 
 def test_a_flooding_user_and_an_item_that_everyone_rates_starve_no_one(pipeline):

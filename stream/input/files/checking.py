@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from sketchcf.events.checks import OPS, RATE, UNDATED, Events
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import LATEST, NEVER, SECOND
 from stream.errors import StreamError
 from stream.input.files import FileSettings, read_files, report
@@ -61,7 +61,7 @@ class CheckedFiles:
         self._held.seek(0)
         for count in self._batches:
             arrays = [np.load(self._held) for _ in range(count)]
-            yield Events(Names(*arrays[:2]), Names(*arrays[2:4]), *arrays[4:])
+            yield Events(IdColumn(*arrays[:2]), IdColumn(*arrays[2:4]), *arrays[4:])
         self.close()
 
     def summary(self) -> str:

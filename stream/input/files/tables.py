@@ -8,20 +8,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchcf.events import columns
-from sketchcf.events.id_column import Names
+from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import ReadingClock, timestamps
 from sketchcf.kernels.compiled import Array
 from stream.errors import StreamError
 from stream.input.decoded import Decoded, Rejection
 from stream.input.files.settings import FileSettings
 from stream.input.files.spellings import Ambiguous, Dates, Numbers
-from stream.input.formats.rules import Rules
+from stream.input.formats.rules import FieldRules
 from stream.input.formats.settings import FormatSettings
 
 
 def text_column(cells: list[str]) -> Any:
     # `pyarrow.array` imports pandas, which takes longer than reading a million ratings.
-    names = Names.of_list(cells)
+    names = IdColumn.of_list(cells)
     assert names is not None, "rows that are not text are rejected first"
     return pa.LargeStringArray.from_buffers(len(cells), pa.py_buffer(names.offsets), pa.py_buffer(names.data))
 
@@ -53,7 +53,7 @@ class Table:
     ) -> None:
         self._names, self._clock = names, clock
         self._left_out = formats.fields.keys() - names.keys()
-        self._rules = Rules(formats, names)
+        self._rules = FieldRules(formats, names)
         self._numbers = Numbers(files.decimal_mark, commas_likely)
         self._dates = Dates(files.date_order, files.date_numbers)
 

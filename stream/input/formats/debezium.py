@@ -12,7 +12,7 @@ from sketchcf.events.reasons import Reason
 from sketchcf.kernels.compiled import Array
 from stream.input.decoded import Decoded
 from stream.input.formats.records import Parsed, Refused, load_json, parse_each
-from stream.input.formats.rules import Rules, shown
+from stream.input.formats.rules import FieldRules, shown
 from stream.input.formats.settings import FormatSettings
 from stream.input.formats.shape import Shape
 from stream.input.formats.table_rows import day, decimal, read_bare, scaled_decimal
@@ -44,7 +44,7 @@ class DebeziumDecoder:
     def __init__(self, settings: FormatSettings) -> None:
         self._fields = settings.fields
         self._shape = Shape(self._fields)
-        self._rules = Rules(settings, {"timestamp": settings.timestamp_field or "source.ts_ms"})
+        self._rules = FieldRules(settings, {"timestamp": settings.timestamp_field or "source.ts_ms"})
         row = self._shape.struct | None
         fields = [
             ("op", str, ""),

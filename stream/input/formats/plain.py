@@ -11,7 +11,7 @@ from sketchcf.kernels.compiled import Array
 from stream.input.decoded import Decoded
 from stream.input.formats.keys import key_reader
 from stream.input.formats.records import Parsed, load_json, parse_each, require_value
-from stream.input.formats.rules import Rules
+from stream.input.formats.rules import FieldRules
 from stream.input.formats.settings import REGISTRY_FORMATS, FormatSettings, path_of
 from stream.input.formats.shape import Shape
 from stream.input.formats.table_rows import read_flattened
@@ -31,7 +31,7 @@ class PlainDecoder:
         self._fields, self._is_json = settings.fields, settings.format == "json"
         fields = _with_deleted(settings)
         self._shape = Shape(fields)
-        self._rules = Rules(settings)
+        self._rules = FieldRules(settings)
         self._read_key = key_reader(settings)
         self._load: Callable[[bytes], Any] = load_json
         self._quick: Callable[[bytes], Any] = msgspec.json.Decoder(self._shape.struct).decode

@@ -25,7 +25,7 @@ def shown(value: Any) -> str:
     return str(value)[:60] if isinstance(value, Decimal) else _SHORT.repr(value)
 
 
-class Rules:
+class FieldRules:
     def __init__(self, settings: FormatSettings, names: Mapping[str, str] | None = None) -> None:
         """`names` says what messages call each role, where that is not the field in the settings."""
         self._constant = settings.constant_rating
