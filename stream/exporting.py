@@ -5,11 +5,9 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from sketchcf.events.id_column import IdColumn
-from sketchcf.kernels.compiled import Array
-from sketchcf.population.population import Population
-from sketchcf.similarity.estimates import NOBODY
-from sketchcf.similarity.listing import DECIMALS
+from sketchcf.events import IdColumn
+from sketchcf.kernels import Array
+from sketchcf.population import DECIMALS, NOBODY, Population
 from stream.observability.progress import with_progress
 from stream.settings import ListSettings
 from stream.steps.rendering import render

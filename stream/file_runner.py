@@ -8,11 +8,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from sketchcf.events.checks import ERASE, Events
-from sketchcf.events.times import NEVER
+from sketchcf.events import ERASE, NEVER, Events
 from sketchcf.results import NeighborList
-from sketchcf.sketch.grouping import Batch
-from sketchcf.sketch.sketcher import Change
+from sketchcf.sketch import Batch, Change
 from stream.settings import ListSettings
 from stream.state.state import State
 from stream.state.written import WrittenLists

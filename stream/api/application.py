@@ -12,7 +12,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from sketchcf.results import UnknownUserError
-from sketchcf.sketch.records import FormatError
+from sketchcf.sketch import FormatError
 from stream.api.backend import Backend
 from stream.api.guard import DOCUMENT_PATH
 from stream.api.openapi import describe, schemas

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, TypeAlias, get_type_hints
 
-from sketchcf.population.slicing import paced
+from sketchcf.population import paced
 from sketchcf.queries import Queries
 from sketchcf.results import Lookalike, Neighbor, NeighborList, Prediction, Recommendation, Similarity
 from stream.api import messages

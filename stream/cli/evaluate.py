@@ -17,7 +17,7 @@ from stream.input.files import FileSettings, read_files, report
 from stream.input.formats.settings import FormatSettings
 
 if TYPE_CHECKING:
-    from sketchcf.events.checks import Events
+    from sketchcf.events import Events
 
 _PLOT_KINDS = ".png", ".svg", ".pdf"
 _HEADINGS = {
@@ -67,12 +67,12 @@ def evaluate(
     """Measure accuracy and size on your own ratings, for several k."""
     if plot:
         _check_plot(plot)
-    from sketchcf.evaluation import run
+    from sketchcf.evaluation.run import evaluate as measure
 
     try:
         sketch = SketchSettings(scheme=scheme, hash_family=hash_family, hash_key=hash_key)
         events, rejected = _read(paths, formats, files)
-        result = run.evaluate(
+        result = measure(
             events, sketch, settings, lambda step: logging.getLogger(__name__).info("measuring %s", step)
         )
     except ValueError as error:
@@ -101,7 +101,7 @@ def _check_plot(path: Path) -> None:
 
 def _read(paths: tuple[str, ...], formats: FormatSettings, files: FileSettings) -> tuple["Events", int]:
     """The events, and the number of rejected rows."""
-    from sketchcf.events.checks import Events
+    from sketchcf.events import Events
 
     parts, count, rejected = [], 0, 0
     for name, batch in read_files(paths, formats, files):

@@ -19,7 +19,7 @@ from stream.settings import ListSettings
 @option("--hash-key", default=SketchSettings.hash_key, help="The secret hash key, if the state has one.")
 def export(path: str, state: Path, lists: ListSettings, search: SearchSettings, hash_key: str) -> None:
     """Write every user's current list to FILE.parquet or FILE.jsonl. - is standard output."""
-    from sketchcf.sketch.files import replacing
+    from sketchcf.sketch import replacing
     from stream.exporting import WRITERS, export_lists
     from stream.state.opening import open_for_queries
 

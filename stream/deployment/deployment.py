@@ -6,7 +6,7 @@ from functools import partial
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, TopicPartition
 
 from sketchcf.settings import SketchSettings
-from sketchcf.sketch.hashing import differences, fingerprint
+from sketchcf.sketch import differences, fingerprint
 from stream.deployment.progress import ProgressLog
 from stream.deployment.settings_topic import START_ANEW, VERSION, DeploymentRecord, InputStart, SettingsTopic
 from stream.errors import StreamError

@@ -11,12 +11,12 @@ from contextlib import suppress
 import msgspec
 from confluent_kafka import KafkaError, Message
 
-from sketchcf.sketch.records import NewerFormatError
+from sketchcf.sketch import NewerFormatError
 from stream.errors import StreamError
 from stream.kafka.cluster import PATIENCE, Cluster, Unreachable, patiently, refuse_if_denied
 from stream.kafka.reader import Reader, offset_of
 
-# A deployment record of version 2 says that progress is in its topic, and so keeps out workers that do not write it.
+# Version 2 of the deployment record says that progress has a topic. It keeps out workers that lack one.
 VERSION = 2
 START_ANEW = "start anew under another --name, --output and --state, which reads the input from its beginning"
 

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from sketchcf.events.checks import Events
-from sketchcf.events.reasons import Reason
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import Events, Reason
+from sketchcf.kernels import Array
 
 
 @dataclass(frozen=True)

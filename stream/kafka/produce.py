@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from confluent_kafka import KafkaError, KafkaException
 
-from sketchcf.events.checks import Events
+from sketchcf.events import Events
 from stream.errors import StreamError
 from stream.input.formats.canonical import encode_events
 from stream.kafka.cluster import Cluster, TopicPlan, refuse_if_denied

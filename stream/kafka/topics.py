@@ -2,10 +2,9 @@
 
 import logging
 
-from sketchcf.events.id_column import MAX_ID_BYTES
+from sketchcf.events import MAX_ID_BYTES
 from sketchcf.settings import SketchSettings
-from sketchcf.sketch.records import largest_record
-from sketchcf.sketch.sketches import Rules
+from sketchcf.sketch import Rules, largest_record
 from stream.errors import StreamError
 from stream.kafka.cluster import Cluster, Topic, TopicPlan, durability, patiently
 from stream.kafka.settings import TopicSettings

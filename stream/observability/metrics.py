@@ -16,7 +16,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
-from sketchcf.events.reasons import Reason
+from sketchcf.events import Reason
 
 STEPS = "intake", "sketch", "follow", "match"
 TOPICS = "events", "sketches", "rejected", "output", "progress"

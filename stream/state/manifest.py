@@ -7,9 +7,7 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 import msgspec
 
 from sketchcf.settings import SketchSettings
-from sketchcf.sketch.files import replacing
-from sketchcf.sketch.hashing import differences, fingerprint
-from sketchcf.sketch.records import NewerFormatError
+from sketchcf.sketch import NewerFormatError, differences, fingerprint, replacing
 from stream.errors import StreamError
 from stream.state.store import DamagedStore
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sketchcf.events import columns
-from sketchcf.events.id_column import IdColumn
+from sketchcf.events import IdColumn, ids
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.errors import StreamError
 from stream.state.manifest import Manifest, read_manifest, require_usable
@@ -35,7 +34,7 @@ def open_for_queries(
     else:
         store = Store(directory, writable=False)
     return _loaded(
-        State(directory, manifest, store, settings, search), only=columns.ids(only).values if only else None
+        State(directory, manifest, store, settings, search), only=ids(only).values if only else None
     )
 
 

@@ -4,14 +4,12 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from sketchcf.events.id_column import IdColumn
-from sketchcf.events.times import NEVER
-from sketchcf.kernels.compiled import Array
-from sketchcf.population.population import Population
+from sketchcf.events import NEVER, IdColumn
+from sketchcf.kernels import Array
+from sketchcf.population import Population
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
-from sketchcf.sketch.records import FormatError, NewerFormatError
-from sketchcf.sketch.sketcher import SLICE, Change, Fetch, fetch_nothing
+from sketchcf.sketch import SLICE, Change, Fetch, FormatError, NewerFormatError, fetch_nothing
 from stream.errors import StreamError
 from stream.state.manifest import Manifest
 from stream.state.store import DamagedStore, Store, sketches_prefix

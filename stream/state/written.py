@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sketchcf.events.id_column import IdColumn
+from sketchcf.events import IdColumn
+from sketchcf.population import NOBODY
 from sketchcf.results import NeighborList
-from sketchcf.similarity.estimates import NOBODY
-from sketchcf.sketch.sketcher import SLICE
+from sketchcf.sketch import SLICE
 from stream.state.state import State
 from stream.state.store import DEBTS, LISTS
 

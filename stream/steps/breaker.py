@@ -6,7 +6,7 @@ Only options that have never decoded the input are in question.
 from collections import Counter
 from enum import Enum, auto
 
-from sketchcf.events.reasons import Reason
+from sketchcf.events import Reason
 from stream.steps.intake import IntakeBatch
 
 NEARLY_ALL = 0.95

@@ -5,10 +5,8 @@ from collections import Counter, defaultdict
 import msgspec
 import numpy as np
 
-from sketchcf.events.checks import RATE, Events
-from sketchcf.events.reasons import Reason
-from sketchcf.events.times import LATEST
-from sketchcf.kernels.arrays import group_by
+from sketchcf.events import LATEST, RATE, Events, Reason
+from sketchcf.kernels import group_by
 from stream.input.decoded import Decoded
 from stream.steps.packing import pack
 from stream.steps.partitioning import partitions_of

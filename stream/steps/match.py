@@ -6,12 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sketchcf.events.id_column import IdColumn
-from sketchcf.kernels.arrays import grown
-from sketchcf.kernels.compiled import Array
-from sketchcf.population.population import POOL, Population
-from sketchcf.similarity.estimates import ESTIMATE, NOBODY, shrunk
-from sketchcf.similarity.listing import DECIMALS
+from sketchcf.events import IdColumn
+from sketchcf.kernels import Array, grown
+from sketchcf.population import DECIMALS, ESTIMATE, NOBODY, POOL, Population, shrunk
 from stream.settings import ListSettings
 from stream.steps.partitioning import partitions_of
 from stream.steps.published import Published, parse_lists

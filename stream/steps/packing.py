@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchcf.events.checks import CODES, ERASE, IN_ORDER, OP_BITS, UNDATED, Events
-from sketchcf.events.id_column import MAX_ID_BYTES, IdColumn
-from sketchcf.kernels.arrays import offsets_of
-from sketchcf.sketch.records import FormatError, check_seal, sealed
+from sketchcf.events import CODES, ERASE, IN_ORDER, MAX_ID_BYTES, OP_BITS, UNDATED, Events, IdColumn
+from sketchcf.kernels import offsets_of
+from sketchcf.sketch import FormatError, check_seal, sealed
 
 # Version 2 added flags to the ops. A record without any is still written as version 1.
 VERSION = 2

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from sketchcf.events.id_column import IdColumn
-from sketchcf.kernels.arrays import read
-from sketchcf.kernels.compiled import Array, kernel
+from sketchcf.events import IdColumn
+from sketchcf.kernels import Array, kernel, read
 
 _SEED, _FACTOR, _LOW_32 = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 

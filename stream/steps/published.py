@@ -6,14 +6,11 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from sketchcf.events.id_column import IdColumn
-from sketchcf.kernels.arrays import grown
-from sketchcf.kernels.compiled import Array, inlined, kernel
-from sketchcf.population.population import Population
+from sketchcf.events import IdColumn
+from sketchcf.kernels import Array, grown, inlined, kernel
+from sketchcf.population import DECIMALS, ESTIMATE, NOBODY, Population
 from sketchcf.results import NeighborList
-from sketchcf.similarity.estimates import ESTIMATE, NOBODY
-from sketchcf.similarity.listing import DECIMALS
-from sketchcf.sketch.records import FormatError
+from sketchcf.sketch import FormatError
 
 # An estimate as published is a whole number of millionths from -1 to 1, or null: 21 bits.
 _SCALE, _BITS = 10**DECIMALS, 21

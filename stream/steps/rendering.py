@@ -5,11 +5,9 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from sketchcf.events.id_column import IdColumn, spell
-from sketchcf.kernels.arrays import move, offsets_of, signed
-from sketchcf.kernels.compiled import Array, inlined, kernel
-from sketchcf.similarity.estimates import NOBODY
-from sketchcf.similarity.listing import DECIMALS
+from sketchcf.events import IdColumn, spell
+from sketchcf.kernels import Array, inlined, kernel, move, offsets_of, signed
+from sketchcf.population import DECIMALS, NOBODY
 
 _SCALE = 10**DECIMALS
 _ENCODER = msgspec.json.Encoder()

@@ -6,8 +6,8 @@ scoring above its last member. This holds for lists ranked by Jaccard, under an 
 
 import numpy as np
 
-from sketchcf.kernels.compiled import Array
-from sketchcf.population.population import Population
+from sketchcf.kernels import Array
+from sketchcf.population import Population
 
 # With more changed users than one in this many, most lists have a changed member anyway.
 _RARITY = 32

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from sketchcf.kernels.arrays import grown
-from sketchcf.kernels.compiled import Array
+from sketchcf.kernels import Array, grown
 
 # How sure it is that a list is out of date.
 CURRENT, UNCHECKED, AFFECTED, OWN_CHANGE = range(4)

@@ -4,12 +4,11 @@ import dataclasses
 
 import msgspec
 
-from sketchcf.events.times import ReadingClock
-from sketchcf.index.postings import PostingsIndex
-from sketchcf.population.population import Population
+from sketchcf.events import ReadingClock
+from sketchcf.population import Population, PostingsIndex
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
-from sketchcf.sketch.grouping import Batch
+from sketchcf.sketch import Batch
 from stream.input.formats import FormatSettings, make_decoder
 from stream.settings import ListSettings
 from stream.steps.intake import IntakeBatch

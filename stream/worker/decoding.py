@@ -7,8 +7,8 @@ from operator import itemgetter
 import numpy as np
 from confluent_kafka import Message
 
-from sketchcf.events.times import TAGS
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import TAGS
+from sketchcf.kernels import Array
 from stream.input.decoded import Decoder
 from stream.kafka.reader import offset_of, partition_of
 from stream.observability.metrics import Metrics

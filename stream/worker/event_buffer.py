@@ -10,11 +10,8 @@ from contextlib import suppress
 
 from confluent_kafka import Message
 
-from sketchcf.events.checks import Events
-from sketchcf.events.reasons import Reason
-from sketchcf.events.times import LATEST
-from sketchcf.sketch.grouping import Batch
-from sketchcf.sketch.records import FormatError, NewerFormatError
+from sketchcf.events import LATEST, Events, Reason
+from sketchcf.sketch import Batch, FormatError, NewerFormatError
 from stream.errors import StreamError
 from stream.kafka.cluster import Cluster, Offsets, Unreachable
 from stream.kafka.reader import Reader, has_reached, offset_of, partition_of

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import islice
 
-from sketchcf.sketch.records import FormatError
-from sketchcf.sketch.sketcher import KEY_BYTES, SLICE, Change
+from sketchcf.sketch import KEY_BYTES, SLICE, Change, FormatError
 from stream.deployment.deployment import Deployment
 from stream.deployment.settings_topic import START_ANEW
 from stream.errors import StreamError

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from sketchcf.kernels.compiled import Array
+from sketchcf.kernels import Array
 from stream.kafka.cluster import Partition
 from stream.kafka.transactions import GATHERING_SECONDS, Aborted, Records, Transactions
 from stream.observability.metrics import Metrics

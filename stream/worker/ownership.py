@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sketchcf.sketch.records import FormatError
+from sketchcf.sketch import FormatError
 from stream.deployment.deployment import Deployment
 from stream.deployment.settings_topic import START_ANEW
 from stream.errors import StreamError

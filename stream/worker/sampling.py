@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from sketchcf.events.checks import RATE, Events
+from sketchcf.events import RATE, Events
 from sketchcf.queries import Queries
 from stream.observability.metrics import Metrics
 

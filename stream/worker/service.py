@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 
-from sketchcf.index.bands import check_bands
+from sketchcf.population import check_bands
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.deployment.deployment import Deployment

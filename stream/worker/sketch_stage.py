@@ -3,8 +3,8 @@
 import time
 from collections import defaultdict
 
-from sketchcf.events.times import NEVER, SECOND
-from sketchcf.sketch.sketcher import Change
+from sketchcf.events import NEVER, SECOND
+from sketchcf.sketch import Change
 from stream.kafka.reader import OffsetGone
 from stream.kafka.settings import TopicSettings
 from stream.kafka.transactions import GATHERING_SECONDS, Aborted, InDoubt, Transactions

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sketchcf.sketch.window import Window
+from sketchcf.sketch import Window
 from stream.deployment.deployment import Deployment
 from stream.kafka.cluster import Unreachable
 from stream.worker.intake_stage import IntakeStage

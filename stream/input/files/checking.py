@@ -7,9 +7,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from sketchcf.events.checks import OPS, RATE, UNDATED, Events
-from sketchcf.events.id_column import IdColumn
-from sketchcf.events.times import LATEST, NEVER, SECOND
+from sketchcf.events import LATEST, NEVER, OPS, RATE, SECOND, UNDATED, Events, IdColumn
 from stream.errors import StreamError
 from stream.input.files import FileSettings, read_files, report
 from stream.input.formats.settings import FormatSettings

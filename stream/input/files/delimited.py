@@ -17,9 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sketchcf.events.reasons import Reason
-from sketchcf.events.times import ReadingClock
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import ReadingClock, Reason
+from sketchcf.kernels import Array
 from stream.errors import StreamError
 from stream.input.decoded import Decoded, Rejection
 from stream.input.files.blocks import Block

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from sketchcf.kernels.compiled import Array
+from sketchcf.kernels import Array
 from stream.input.files.tables import matching
 
 _WHOLE_WITH_POINT = r"^(-?\d{1,15}\.0)?$"

@@ -10,9 +10,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sketchcf.events.checks import IN_ORDER, UNDATED, Events
-from sketchcf.events.times import TAGS, ReadingClock, timestamps
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import IN_ORDER, TAGS, UNDATED, Events, ReadingClock, timestamps
+from sketchcf.kernels import Array
 from stream.errors import StreamError
 from stream.input.decoded import Decoded, DecoderUnavailable
 from stream.input.files.blocks import UNDECODABLE, Block

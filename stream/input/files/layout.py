@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import takewhile
 
-from sketchcf.events.columns import number
+from sketchcf.events import number
 from stream.errors import StreamError
 from stream.input.files.blocks import Block
 from stream.input.files.dialects import Dialect

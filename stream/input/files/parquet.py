@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from sketchcf.events.times import ReadingClock
+from sketchcf.events import ReadingClock
 from stream.errors import StreamError
 from stream.input.decoded import Decoded
 from stream.input.files.headers import refuse_unread_dates, require_columns

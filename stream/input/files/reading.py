@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import IO, Any
 
-from sketchcf.events.times import ReadingClock
+from sketchcf.events import ReadingClock
 from stream.errors import StreamError
 from stream.input.decoded import Decoded
 from stream.input.files.blocks import Block, read_blocks

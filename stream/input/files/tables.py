@@ -7,10 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchcf.events import columns
-from sketchcf.events.id_column import IdColumn
-from sketchcf.events.times import ReadingClock, timestamps
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import IdColumn, ReadingClock, as_list, plain, timestamps
+from sketchcf.kernels import Array
 from stream.errors import StreamError
 from stream.input.decoded import Decoded, Rejection
 from stream.input.files.settings import FileSettings
@@ -58,18 +56,18 @@ class Table:
         self._dates = Dates(files.date_order, files.date_numbers)
 
     def decode(self, cells: Mapping[str, Any], lines: Array, rejections: Iterable[Rejection] = ()) -> Decoded:
-        raw = {role: columns.plain(column) for role, column in cells.items()}
+        raw = {role: plain(column) for role, column in cells.items()}
         for role in {"item", "rating"} & self._left_out:
             raw[role] = [None] * len(lines)
         if isinstance(raw.get("rating"), pa.Array):
             raw["rating"] = self._respelled("rating", raw["rating"], self._numbers.respell, lines)
         if "timestamp" in raw and self._needs_respelling(raw["timestamp"]):
             text = cells["timestamp"].cast(pa.large_string())
-            raw["timestamp"] = self._respelled("timestamp", columns.plain(text), self._dates.respell, lines)
+            raw["timestamp"] = self._respelled("timestamp", plain(text), self._dates.respell, lines)
         return self._rules.apply(raw, self._clock.advance(len(lines)), lines, rejections)
 
     def _needs_respelling(self, column: Any) -> bool:
-        first = next(filter(None, columns.as_list(column[:100])), "")
+        first = next(filter(None, as_list(column[:100])), "")
         if isinstance(first, str | int | float) and self._dates.may_be_numbered(str(first)):
             return True
         return isinstance(column, pa.Array) and bool(timestamps(column).bad.any())
@@ -80,8 +78,8 @@ class Table:
         coded = column.dictionary_encode(null_encoding="encode")
         spellings = [text or "" for text in coded.dictionary.to_pylist()]
         try:
-            plain = respell(spellings)
+            respelled = respell(spellings)
         except Ambiguous as doubt:
-            line = lines[np.argmax(columns.plain(coded.indices) == spellings.index(doubt.value))]
+            line = lines[np.argmax(plain(coded.indices) == spellings.index(doubt.value))]
             raise StreamError(f"{self._names[role]} {doubt.value!r} on line {line} {doubt}") from None
-        return column if plain == spellings else text_column(plain).take(coded.indices)
+        return column if respelled == spellings else text_column(respelled).take(coded.indices)

@@ -5,9 +5,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sketchcf.events.checks import CODES, ERASE, IN_ORDER, RATE, UNDATED, Events
-from sketchcf.events.times import SECOND
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import CODES, ERASE, IN_ORDER, RATE, SECOND, UNDATED, Events
+from sketchcf.kernels import Array
 
 # A smaller number would be read as microseconds.
 _FIRST_IN_NANOSECONDS = 10**17

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sketchcf.events.reasons import Reason
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import Reason
+from sketchcf.kernels import Array
 from stream.input.decoded import Decoded
 from stream.input.formats.records import Parsed, Refused, load_json, parse_each
 from stream.input.formats.rules import FieldRules, shown

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sketchcf.events.reasons import Reason
+from sketchcf.events import Reason
 from stream.input.formats.records import Refused, load_json
 from stream.input.formats.settings import FormatSettings
 from stream.input.formats.shape import Shape

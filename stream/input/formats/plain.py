@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from sketchcf.kernels.compiled import Array
+from sketchcf.kernels import Array
 from stream.input.decoded import Decoded
 from stream.input.formats.keys import key_reader
 from stream.input.formats.records import Parsed, load_json, parse_each, require_value

@@ -13,7 +13,7 @@ from typing import Any
 from confluent_kafka.schema_registry.serde import SchemaId
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from sketchcf.events.times import SECOND
+from sketchcf.events import SECOND
 from stream.input.decoded import DecoderUnavailable
 from stream.input.formats.settings import path_of
 

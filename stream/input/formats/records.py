@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from sketchcf.events.reasons import Reason
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import Reason
+from sketchcf.kernels import Array
 from stream.input.decoded import Rejection
 from stream.input.formats.settings import MAX_RECORD_BYTES
 

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.events import columns
-from sketchcf.events.checks import CODES, RATE, check
-from sketchcf.events.reasons import Reason
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import CODES, RATE, Reason, as_list, check, is_blank, plain
+from sketchcf.kernels import Array
 from stream.input.decoded import Decoded, Rejection
 from stream.input.formats.settings import FormatSettings, Meaning
 
@@ -79,7 +77,7 @@ class FieldRules:
         message = f"{self._names.get(role, role)} {fault}"
         if reason in _MISSING or raw.get(role) is None:
             return message
-        value = columns.as_list(columns.plain(raw[role][row : row + 1]))[0]
+        value = as_list(plain(raw[role][row : row + 1]))[0]
         if reason == Reason.BAD_RATING and self._bounds:
             low, high = self._bounds
             message = f"{self._names.get(role, role)} is not a number within --rating-range {low:g}..{high:g}"
@@ -89,15 +87,15 @@ class FieldRules:
         self, raw: Mapping[str, Any], positions: Array
     ) -> tuple[dict[str, Any], Array, list[Rejection]]:
         """Columns with the table's ratings and ops, the rows that they keep, and those of unknown types."""
-        listed = {role: columns.as_list(columns.plain(column)) for role, column in raw.items()}
+        listed = {role: as_list(plain(column)) for role, column in raw.items()}
         ratings, ops = (list(listed.get(role) or [None] * len(positions)) for role in ("rating", "op"))
         kept, unknown = [], []
         for row, kind in enumerate(listed.pop("event")):
             # An op of the record's own, such as an erase, needs no type.
-            if columns.is_blank(ops[row]) or str(ops[row]).strip().lower() == "rate":
+            if is_blank(ops[row]) or str(ops[row]).strip().lower() == "rate":
                 meaning = self._meaning(kind)
                 if meaning is None:
-                    fault = "missing" if columns.is_blank(kind) else f"not in --event-rating: {shown(kind)}"
+                    fault = "missing" if is_blank(kind) else f"not in --event-rating: {shown(kind)}"
                     message = f"{self._names['event']} is {fault}"
                     unknown.append(Rejection(int(positions[row]), Reason.UNKNOWN_EVENT, message))
                     continue
@@ -113,7 +111,7 @@ class FieldRules:
         return listed, np.array(kept, np.int64), unknown
 
     def _meaning(self, kind: Any) -> Meaning | None:
-        if columns.is_blank(kind) or not isinstance(kind, str | int):
+        if is_blank(kind) or not isinstance(kind, str | int):
             return None
         return self._table.get(str(kind).strip().lower(), self._table.get("*"))
 
@@ -123,7 +121,7 @@ def _guests(reasons: Array, ops: Any) -> list[int]:
     rows: list[int] = np.flatnonzero(reasons == Reason.MISSING_USER).tolist()
     if ops is None:
         return rows
-    listed = columns.as_list(columns.plain(ops))
+    listed = as_list(plain(ops))
     return [row for row in rows if str(listed[row]).strip().lower() != "erase"]
 
 
@@ -131,7 +129,7 @@ def _coded(ops: Any) -> Any:
     """Ops as codes if all are spelled exactly, which spares `check` a look at each."""
     if ops is None:
         return None
-    listed = columns.as_list(columns.plain(ops))
+    listed = as_list(plain(ops))
     if listed.count(None) == len(listed):
         return None
     try:

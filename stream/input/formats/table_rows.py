@@ -8,9 +8,8 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
-from sketchcf.events import columns
-from sketchcf.events.reasons import Reason
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import Reason, number
+from sketchcf.kernels import Array
 from stream.input.decoded import Rejection
 
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4}){0,10}[A-Za-z0-9+/]{2}(?:==|[A-Za-z0-9+/]=|[A-Za-z0-9+/]{2})")
@@ -69,7 +68,7 @@ def read_flattened(
 
 
 def _is_base64(text: Any) -> bool:
-    return isinstance(text, str) and bool(_BASE64.fullmatch(text)) and math.isnan(columns.number(text))
+    return isinstance(text, str) and bool(_BASE64.fullmatch(text)) and math.isnan(number(text))
 
 
 def decimal(value: Any, scale: int) -> Any:

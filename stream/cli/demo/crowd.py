@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sketchcf.events.checks import Events, check
-from sketchcf.events.times import ReadingClock
-from sketchcf.kernels.compiled import Array
+from sketchcf.events import Events, ReadingClock, check
+from sketchcf.kernels import Array
 from sketchcf.synthetic import generate
 
 TASTES = "action", "anime", "classics", "comedy", "documentary", "horror", "romance", "western"

@@ -23,8 +23,8 @@ from stream.settings import ListSettings
 @option("--input", "topic", help="The topic for --traffic.")
 def demo(brokers: str | None, kafka_config: Path | None, traffic: int | None, topic: str | None) -> None:
     """Stream made-up ratings, and watch one user's neighbors change. Needs no broker."""
-    from stream.demo.stages import kafka_stage, local_stage
-    from stream.demo.story import tell
+    from stream.cli.demo.stages import kafka_stage, local_stage
+    from stream.cli.demo.story import tell
     from stream.steps.warm_up import warm_up
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
@@ -42,7 +42,7 @@ def demo(brokers: str | None, kafka_config: Path | None, traffic: int | None, to
 
 
 def _send_traffic(cluster: ClusterSettings | None, topic: str | None, events_a_second: int) -> None:
-    from stream.demo.crowd import traffic
+    from stream.cli.demo.crowd import traffic
     from stream.kafka.produce import send_events
 
     if cluster is None or topic is None:

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from sketchcf.events.checks import Events
+from sketchcf.events import Events
 from sketchcf.results import NeighborList
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.file_runner import FileRunner

@@ -5,9 +5,9 @@ import time
 import click
 
 from sketchcf.results import NeighborList
+from stream.cli.demo.crowd import TASTES, USERS, Crowd
+from stream.cli.demo.stages import Stage
 from stream.cli.tables import print_table
-from stream.demo.crowd import TASTES, USERS, Crowd
-from stream.demo.stages import Stage
 from stream.observability.progress import with_progress
 
 _NEWCOMER = "newcomer"

@@ -1,1 +1,0 @@
-"""The demo: made-up ratings through the real steps."""
