@@ -60,7 +60,7 @@ class Undisturbed:
         # Not the filter: an item that is dropped and rated again is in it only if a batch ended between.
         sketch = self._sketcher.decode([record])
         entries = sketch.entries[: sketch.offsets[-1]]
-        return sketch.heads.tolist(), [entries[field].tobytes() for field in ("hash", "time", "rating")]
+        return sketch.heads.tolist(), [entries[field].tobytes() for field in ("hash", "stamp", "rating")]
 
 
 def sketches_in_kafka(pipeline: Pipeline) -> dict[bytes, bytes]:
