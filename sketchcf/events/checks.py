@@ -1,4 +1,4 @@
-"""Checked events. Every source of ratings ends here, so the rules stand once."""
+"""Checked events. Ratings from every source pass through `check`."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self

@@ -58,15 +58,15 @@ def _from_arrow(column: Column) -> Any:
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return chunks.cast(pa.large_string()).combine_chunks()
     if pa.types.is_timestamp(kind):
-        moments = _arrow_values(chunks.combine_chunks(), f"datetime64[{kind.unit}]")
+        moments = arrow_values(chunks.combine_chunks(), f"datetime64[{kind.unit}]")
         return np.where(_arrow_nulls(chunks.combine_chunks()), np.datetime64("NaT", kind.unit), moments)
     if (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not chunks.null_count:
         family = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-        return _arrow_values(chunks.combine_chunks(), f"{family}{kind.byte_width}")
+        return arrow_values(chunks.combine_chunks(), f"{family}{kind.byte_width}")
     return chunks.to_pylist()
 
 
-def _arrow_values(column: Any, dtype: str) -> Array:
+def arrow_values(column: Any, dtype: str) -> Array:
     # Arrow's own `to_numpy` imports pandas, which takes longer than reading a million ratings.
     values = np.frombuffer(column.buffers()[1] or b"", dtype, column.offset + len(column))
     return values[column.offset :]
@@ -75,7 +75,7 @@ def _arrow_values(column: Any, dtype: str) -> Array:
 def _arrow_nulls(column: Any) -> Array:
     if not column.null_count:
         return np.zeros(len(column), bool)
-    return _arrow_values(column.is_null().cast("uint8"), "bool")
+    return arrow_values(column.is_null().cast("uint8"), "bool")
 
 
 def as_list(column: Any) -> list[Any]:
@@ -101,7 +101,7 @@ def ids(column: Column) -> Converted:
 
 
 def spelled_plainly(column: Any) -> IdColumn | None:
-    """A plain column of text, 64-bit integers and nulls as names, or None if it holds anything else."""
+    """A plain column of text, integers and nulls as IDs, or None if it holds anything else."""
     if not isinstance(column, list | np.ndarray):
         return _arrow_names(column)
     listed = as_list(column)
@@ -166,7 +166,7 @@ def _numbers(column: Any) -> tuple[Array, Array]:
         # Ratings repeat, so each spelling is read once.
         coded = column.dictionary_encode(null_encoding="encode")
         values, missing = _numbers(coded.dictionary.to_pylist())
-        rows = _arrow_values(coded.indices, "int32")
+        rows = arrow_values(coded.indices, "int32")
         return values[rows], missing[rows]
     with suppress(msgspec.ValidationError, struct.error):
         packed = struct.pack(f"{len(column)}d", *msgspec.convert(column, list[int | float]))

@@ -1,19 +1,22 @@
 """Columns of IDs as UTF-8 bytes, with no Python object for each."""
 
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
-from sketchcf.kernels.arrays import move, offsets_of, signed, write
+from sketchcf.kernels.arrays import move, offsets_of, write
 from sketchcf.kernels.compiled import Array, inlined, kernel
 
 MAX_ID_BYTES = 1024
 
 
 class IdColumn(NamedTuple):
-    """Name i is `data[offsets[i] : offsets[i + 1]]`."""
+    """ID i is `data[offsets[i] : offsets[i + 1]]`."""
 
     offsets: Array
     data: Array
@@ -43,17 +46,27 @@ class IdColumn(NamedTuple):
         return cls(names.offsets, names.data[: names.offsets[-1]])
 
     @classmethod
+    def of_terminated(cls, text: bytes, terminator: bytes) -> Self:
+        """The pieces of `text`, each of which is followed by the terminator."""
+        data = np.frombuffer(text, np.uint8)
+        is_end = data == ord(terminator)
+        ends = np.flatnonzero(is_end)
+        return cls(np.append(0, ends - np.arange(len(ends))), data[~is_end])
+
+    @classmethod
     def of_list(cls, values: list[Any]) -> Self | None:
-        """The names of plain strings and 64-bit integers, or None if the list holds anything else."""
-        # MessagePack is the quickest way from a list of Python objects to flat bytes.
-        packed = bytearray()
-        try:
-            _PACKER.encode_into(msgspec.convert(values, list[str | int]), packed)
-        except (msgspec.ValidationError, TypeError, OverflowError, UnicodeEncodeError):
-            return None
-        names = cls(np.zeros(len(values) + 1, np.int64), np.empty(3 * len(packed), np.uint8))
-        _unpack(np.frombuffer(packed, np.uint8), names)
-        return cls(names.offsets, names.data[: names.offsets[-1]])
+        """The IDs of strings and integers, or None if the list holds anything else."""
+        with suppress(TypeError, UnicodeEncodeError):
+            ids = cls.of_terminated(("\0".join(values) + "\0").encode(), b"\0")
+            # The count is off if an ID itself holds a NUL.
+            return ids if ids.size == len(values) else cls.of_bytes([value.encode() for value in values])
+        with suppress(msgspec.ValidationError, struct.error, UnicodeEncodeError):
+            packed = struct.pack(f"{len(values)}q", *msgspec.convert(values, list[int]))
+            return cls.of_integers(np.frombuffer(packed, np.int64))
+        with suppress(msgspec.ValidationError, ValueError):
+            mixed = msgspec.convert(values, list[str | int])
+            return cls.of_bytes([it.encode() if isinstance(it, str) else b"%d" % it for it in mixed])
+        return None
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -71,23 +84,16 @@ class IdColumn(NamedTuple):
         return taken
 
     def to_bytes(self) -> list[bytes]:
-        return self._to_list(_BINARY_32)
+        data = self.data[: self.offsets[-1]].tobytes()
+        return [data[start:end] for start, end in pairwise(self.offsets.tolist())]
 
     def to_text(self) -> list[str]:
-        """Raises UnicodeDecodeError for a name that is not UTF-8."""
-        try:
-            return self._to_list(_TEXT_32)
-        except msgspec.DecodeError:  # what some of its releases raise instead
-            return [name.decode() for name in self.to_bytes()]
-
-    def _to_list(self, tag: int) -> list[Any]:
-        packed = np.empty(5 + 5 * self.size + self.offsets[-1] - self.offsets[0], np.uint8)
-        _pack(self, tag, packed)
-        return msgspec.msgpack.decode(packed.data)
-
-
-_PACKER = msgspec.msgpack.Encoder()
-_BINARY_32, _TEXT_32, _LIST_32 = 0xC6, 0xDB, 0xDD
+        """Raises UnicodeDecodeError for an ID that is not UTF-8."""
+        joined = np.empty(self.offsets[-1] - self.offsets[0] + self.size, np.uint8)
+        _terminate(self, joined)
+        texts = str(joined.data, "utf-8").split("\0")
+        texts.pop()
+        return texts if len(texts) == self.size else [name.decode() for name in self.to_bytes()]
 
 
 @inlined
@@ -154,53 +160,12 @@ def _spell_integers(values: Array, names: IdColumn) -> None:
         names.offsets[i + 1] = at
 
 
-@inlined
-def _big_endian(data: Array, at: int, width: int) -> Any:
-    value = np.uint64(0)
-    for i in range(width):
-        value = (value << np.uint64(8)) | np.uint64(data[at + i])
-    return value
-
-
 @kernel
-def _unpack(packed: Array, names: IdColumn) -> None:
-    """Read a MessagePack list of strings and integers."""
-    at = 1 if packed[0] < 0xA0 else 3 if packed[0] == 0xDC else 5
-    for i in range(len(names.offsets) - 1):
-        tag, to = signed(packed[at]), names.offsets[i]
-        at += 1
-        if 0xA0 <= tag < 0xC0 or 0xD9 <= tag <= 0xDB:
-            width = 0 if tag < 0xC0 else 1 << (tag - 0xD9)
-            length = tag - 0xA0 if tag < 0xC0 else signed(_big_endian(packed, at, width))
-            copy_name(names.data, to, packed, at + width, length)
-            at += width + length
-            to += length
-        elif tag < 0x80 or tag >= 0xE0:
-            to = spell(np.uint64(tag if tag < 0x80 else 256 - tag), tag >= 0xE0, names.data, to)
-        else:
-            width = 1 << (tag & 3)
-            value = _big_endian(packed, at, width)
-            negative = tag >= 0xD0 and packed[at] >= 0x80
-            if negative:
-                value = (~value & (~np.uint64(0) >> np.uint64(64 - 8 * width))) + np.uint64(1)
-            to = spell(value, negative, names.data, to)
-            at += width
-        names.offsets[i + 1] = to
-
-
-@inlined
-def _pack_header(packed: Array, at: int, tag: int, length: int) -> int:
-    packed[at] = tag
-    for i in range(4):
-        packed[at + 1 + i] = length >> (24 - 8 * i) & 0xFF
-    return at + 5
-
-
-@kernel
-def _pack(names: IdColumn, tag: int, packed: Array) -> None:
-    at = _pack_header(packed, 0, _LIST_32, len(names.offsets) - 1)
+def _terminate(names: IdColumn, joined: Array) -> None:
+    """Write each ID with a NUL after it."""
+    at = 0
     for i in range(len(names.offsets) - 1):
         length = names.offsets[i + 1] - names.offsets[i]
-        at = _pack_header(packed, at, tag, length)
-        copy_name(packed, at, names.data, names.offsets[i], length)
-        at += length
+        copy_name(joined, at, names.data, names.offsets[i], length)
+        joined[at + length] = 0
+        at += length + 1

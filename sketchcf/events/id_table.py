@@ -1,4 +1,9 @@
-"""Dense numbers for names."""
+"""Dense numbers for IDs: a hash table with linear probing.
+
+1. Make a 64-bit tag for the ID. Up to 7 bytes it is the ID itself, and otherwise a seeded hash.
+2. Probe from the tag's slot until the tag matches or a slot is empty. For a long ID, compare the bytes too.
+3. Give a new ID the next number. When the arrays are full, leave the kernel, grow them and resume.
+"""
 
 import secrets
 from typing import Any, NamedTuple

@@ -1,4 +1,8 @@
-"""Event times, as nanoseconds since 1970."""
+"""Event times, as nanoseconds since 1970.
+
+A column of one kind is read at once: Unix times by kernels, and dates in text by Arrow.
+`_parse` then decides on each value that is still unread, so it defines what a valid time is.
+"""
 
 import math
 import numbers
@@ -11,7 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from sketchcf.events.columns import Column, Converted, as_list, is_blank, number, plain, spelled_plainly
+from sketchcf.events.columns import (
+    Column,
+    Converted,
+    arrow_values,
+    as_list,
+    is_blank,
+    number,
+    plain,
+    spelled_plainly,
+)
+from sketchcf.events.id_column import IdColumn
 from sketchcf.kernels.compiled import Array, kernel
 
 SECOND = 10**9
@@ -21,8 +35,8 @@ LATEST = int(np.iinfo(np.int64).max)
 NEVER = -1
 # Clocks differ a little. A date further ahead of its arrival than this is in the future.
 SLACK = SECOND
-# A time of arrival has no use for its last three digits, so they tag the input partition that the event
-# came from. Sketches thus know it at no cost in bytes. Files and `Model` have one order, and the tag 0.
+# The last three digits of a time of arrival are a tag for the event's input partition, so that a sketch
+# needs no extra bytes to store it. Events from files and `Model` have the tag 0.
 TAGS = 1000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -59,7 +73,7 @@ def timestamps(column: Column) -> Converted:
 
 
 def _usual(column: Any) -> tuple[Array, Array]:
-    """The times that a kernel can read, with NEVER for the others, and a mask of empty values."""
+    """The times that can be read at once, with NEVER for the others, and a mask of empty values."""
     values, empty = np.full(len(column), NEVER, np.int64), np.zeros(len(column), bool)
     if isinstance(column, list) and column and column[0] is None and column.count(None) == len(column):
         return values, ~empty
@@ -78,9 +92,27 @@ def _usual(column: Any) -> tuple[Array, Array]:
             # Larger integers lose digits as floats.
             _read_floats(np.where(floats < 2.0**53, floats, np.nan), values)
         elif (spelled := spelled_plainly(column)) is not None:
-            _read_texts(spelled.offsets, spelled.data, values)
+            _read_digits(spelled.offsets, spelled.data, values)
             empty = spelled.lengths == 0
+            unread = np.flatnonzero((values < 0) & ~empty)
+            if len(unread):
+                values[unread] = _dates(spelled.take(unread))
     return values, empty
+
+
+def _dates(texts: IdColumn) -> Array | int:
+    """RFC 3339 times that all have a zone or all lack one. NEVER if Arrow refuses any."""
+    import pyarrow as pa  # takes 60 ms, so only columns with dates load it
+    import pyarrow.compute as pc
+
+    column = pa.LargeStringArray.from_buffers(texts.size, *map(pa.py_buffer, texts))
+    first, last = pc.min_max(column).as_py().values()
+    # Outside these years, some releases of Arrow overflow without an error.
+    if first >= "1970" and last < "2262":
+        with suppress(ValueError):
+            zone = "UTC" if datetime.fromisoformat(first).tzinfo else None
+            return arrow_values(column.cast(pa.timestamp("ns", zone)), "int64")
+    return NEVER
 
 
 @kernel
@@ -121,74 +153,16 @@ def _read_floats(given: Array, values: Array) -> None:
 
 
 @kernel
-def _read_texts(offsets: Array, text: Array, values: Array) -> None:
+def _read_digits(offsets: Array, text: Array, values: Array) -> None:
+    """Unix times spelled in at most 19 digits. A number past 63 bits wraps to a negative one."""
     for i in range(len(values)):
-        start, end = offsets[i], offsets[i + 1]
-        if end - start >= 10 and text[start + 4] == ord("-"):
-            values[i] = _from_rfc_3339(text, start, end)
-        elif 0 < end - start <= 19:
-            values[i] = _from_integer(_digits(text, start, end - start, LATEST))
-
-
-@kernel
-def _digits(text: Array, at: int, count: int, most: int) -> int:
-    """The number that up to 19 digits spell. Negative if it is over `most`, or if one is no digit."""
-    value = 0
-    for i in range(at, at + count):
-        if not ord("0") <= text[i] <= ord("9"):
-            return -1
-        value = value * 10 + (text[i] - ord("0"))
-    return value if value <= most else -1
-
-
-@kernel
-def _days_before(year: int, month: int) -> int:
-    """Days from 1970 to the first of a month, where 13 is the next January."""
-    if month < 3:  # years that start in March have their leap day last
-        year, month = year - 1, month + 12
-    return 365 * year + year // 4 - year // 100 + year // 400 + (153 * (month - 3) + 2) // 5 - 719_468
-
-
-@kernel
-def _from_rfc_3339(text: Array, at: int, end: int) -> int:
-    """A date, or a date and time with seconds. NEVER leaves the verdict to `_parse`."""
-    year, month, day = _digits(text, at, 4, 2261), _digits(text, at + 5, 2, 12), _digits(text, at + 8, 2, 31)
-    days = _days_before(year, month) + day - 1
-    if (
-        year < 1970
-        or month < 1
-        or day < 1
-        or text[at + 7] != ord("-")
-        or days >= _days_before(year, month + 1)
-    ):
-        return NEVER
-    if end == at + 10:
-        return days * DAY
-    if end < at + 19 or text[at + 10] not in (ord("T"), ord(" ")) or text[at + 16] != ord(":"):
-        return NEVER
-    minutes, seconds = _minutes(text, at + 11), _digits(text, at + 17, 2, 59)
-    if minutes < 0 or seconds < 0:
-        return NEVER
-    moment, at = days * DAY + (minutes * 60 + seconds) * SECOND, at + 19
-    if at + 1 < end and text[at] == ord(".") and _digits(text, at + 1, 1, 9) >= 0:
-        at, worth = at + 1, SECOND
-        while at < end and ord("0") <= text[at] <= ord("9"):
-            worth //= 10
-            moment += worth * (text[at] - ord("0"))
-            at += 1
-    if at == end or (at + 1 == end and text[at] == ord("Z")):
-        return moment
-    if at + 6 != end or text[at] not in (ord("+"), ord("-")) or _minutes(text, at + 1) < 0:
-        return NEVER
-    offset = _minutes(text, at + 1) * 60 * SECOND
-    return moment - offset if text[at] == ord("+") else moment + offset
-
-
-@kernel
-def _minutes(text: Array, at: int) -> int:
-    """HH:MM in minutes, or negative."""
-    hours, minutes = _digits(text, at, 2, 23), _digits(text, at + 3, 2, 59)
-    return hours * 60 + minutes if hours >= 0 and minutes >= 0 and text[at + 2] == ord(":") else -1
+        value, length = 0, offsets[i + 1] - offsets[i]
+        for character in text[offsets[i] : offsets[i + 1]]:
+            if not ord("0") <= character <= ord("9"):
+                value = NEVER
+                break
+            value = value * 10 + (character - ord("0"))
+        values[i] = _from_integer(value) if 0 < length <= 19 else NEVER
 
 
 def _nanoseconds(value: Any) -> int:

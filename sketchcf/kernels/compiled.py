@@ -1,7 +1,8 @@
 """How kernels are compiled and cached.
 
-A kernel releases the GIL and never allocates: its caller hands it every array. That spares it
-reference counting, which would otherwise cost more than the work in the smallest kernels.
+A kernel releases the GIL and never allocates: its caller hands it every array. It therefore needs no
+reference counting, which `_nrt=False` turns off. Numba has no public option for that. With it left on,
+numbering a million IDs takes 57 ms instead of 6 ms, and every event has two.
 """
 
 import functools

@@ -1,4 +1,12 @@
-"""Rank correlations of two users' ratings over their shared items, from the ratings' levels."""
+"""Rank correlations of two users' ratings over their shared items, from the ratings' levels.
+
+A level is the place of a rating among one user's distinct ratings.
+
+1. Find the balance: concordant pairs of items less discordant ones. With few items, look at every pair.
+   With few levels, sum over a table of counts. Otherwise count with a Fenwick tree.
+2. Tau-b is the balance over the geometric mean of the two users' counts of untied pairs.
+3. Rho is Pearson's correlation of the midranks, which follow from the tallies of levels made in step 1.
+"""
 
 from typing import NamedTuple, Self
 

@@ -1,7 +1,10 @@
 """95% intervals for what two users' full lists would give.
 
-Both are score intervals: the values under which the estimate would be no surprise. Unlike an
-estimate plus or minus its error, they keep a width at 0 and 1, and stay within the possible range.
+Both are score intervals, which keep a width at 0 and 1 and stay within the possible range:
+
+1. Write the estimate's variance as a function of the true value.
+2. On each side, find by bisection the true value that lies 1.96 standard deviations from the estimate,
+   plus half of the step in which the estimate moves.
 """
 
 from collections.abc import Callable
@@ -19,7 +22,7 @@ _BISECTIONS = 24
 
 
 def _plausible(estimate: float, variance: Callable[[float], float], step: float, lowest: float) -> Interval:
-    """The values around an estimate that it is within reach of. It moves in steps of `step`."""
+    """The score interval of an estimate that moves in steps of `step`."""
 
     def edge(inside: float, outside: float) -> float:
         for _ in range(_BISECTIONS):

@@ -1,4 +1,11 @@
-"""Gathering a batch of events, and putting it in the order that is quickest to apply."""
+"""Gathering a batch of events, and putting it in the order that is quickest to apply.
+
+1. As events are added, number their users and items, and pack each event into 20 bytes.
+2. If users have many events each, sort by the top bits of the item's hash.
+3. Sort by user.
+
+Both are stable counting sorts, so the events of one user and item stay in order.
+"""
 
 from typing import NamedTuple, Self
 
@@ -47,15 +54,13 @@ class Batch:
 
     def add(self, events: Events) -> None:
         if self.size + events.size > len(self._steps):
-            # Generously, since copies take time and spare room takes no memory.
+            # Grow fourfold: copies take time, and unused room takes no memory.
             self._steps = grown(self._steps[: self.size], 4 * self.size + events.size)
         codes = events.codes
         self._has_raise |= bool((events.flags & RAISES).any())
         for first in range(0, events.size, _NUMBERED_AT_ONCE):
-            rows, bounds = (
-                slice(first, first + _NUMBERED_AT_ONCE),
-                slice(first, first + _NUMBERED_AT_ONCE + 1),
-            )
+            rows = slice(first, first + _NUMBERED_AT_ONCE)
+            bounds = slice(first, rows.stop + 1)
             users = self.users.add(IdColumn(events.users.offsets[bounds], events.users.data))
             items = self.items.add(IdColumn(events.items.offsets[bounds], events.items.data))
             numbers = codes[rows], events.ratings[rows], events.times[rows]

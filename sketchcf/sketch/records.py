@@ -1,6 +1,6 @@
 """A sketch as bytes: the record in RocksDB, in the sketches topic and in a saved model.
 
-docs/formats.md has the layout. Decoding trusts nothing, since kernels do not check bounds.
+docs/formats.md has the layout. Decoding checks every length, since kernels do not check bounds.
 """
 
 import struct

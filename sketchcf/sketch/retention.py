@@ -1,6 +1,17 @@
-"""Which entries a sketch still needs, when that is not simply the k smallest.
+"""Which entries a sketch still needs, in a window or under k-hash.
 
-An entry is dropped only if it can never matter again, so the result is the same whenever it is done.
+An entry outlasts another if its time is the same or later, so that it expires no sooner.
+
+Under bottom-k in a window:
+1. Take the entries by ascending hash, and track the k + 1 latest times so far.
+2. Drop an entry if k + 1 entries with smaller hashes outlast it.
+
+Under k-hash:
+1. Take the entries from newest to oldest. Without a window, all count as equally new.
+2. Offer each to the k running minimums.
+3. After the last entry of each time, keep those that hold a minimum.
+
+A dropped entry could never be needed again, so the result does not depend on when this runs.
 """
 
 from typing import NamedTuple, Self
@@ -32,10 +43,7 @@ class Scratch(NamedTuple):
 
 @kernel
 def mark_needed_by_rank(entries: Array, k: int, horizon: int, scratch: Scratch) -> None:
-    """bottom-k in a window: keep an entry unless k + 1 with smaller hashes will last as long.
-
-    The one past k is the threshold, which the window's sketch needs too.
-    """
+    """For bottom-k in a window. It counts to k + 1, since the hash after the k smallest is the threshold."""
     latest, count = scratch.times, 0  # the k + 1 latest times among smaller hashes, ascending
     for entry in range(len(entries)):
         time = time_of(entries[entry].stamp)
@@ -55,7 +63,7 @@ def mark_needed_by_rank(entries: Array, k: int, horizon: int, scratch: Scratch) 
 def mark_needed_by_position(
     entries: Array, family: Family, windowed: bool, horizon: int, scratch: Scratch
 ) -> None:
-    """k-hash: keep an entry that holds some minimum among those that will last as long."""
+    """For k-hash, with or without a window."""
     ages, order, count = scratch.times, scratch.order, 0
     for entry in range(len(entries)):
         scratch.needed[entry] = False

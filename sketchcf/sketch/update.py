@@ -2,8 +2,8 @@
 
 For each of a user's events, in order of arrival:
 
-1. One that is in order, and seems older than what it follows, takes that time.
-2. One dated up to the erase mark is ignored. An erase empties the sketch and moves the mark.
+1. An in-order event that is dated before the entry that it replaces takes that entry's time.
+2. An event dated up to the erase mark is ignored. An erase empties the sketch and moves the mark.
 3. An item whose hash is past the threshold goes to the seen filter.
 4. Otherwise the newest event stands, except that a raise combines with the item's entry.
 """

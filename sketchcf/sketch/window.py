@@ -12,7 +12,7 @@ QUORUM = 3
 
 
 class Window:
-    """Follows every change. All that it knows comes from the records, so every process agrees."""
+    """Is told of every change. Its state comes only from the records, so every process has the same."""
 
     def __init__(self, seconds: int) -> None:
         self._span = seconds * SECOND

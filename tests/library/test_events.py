@@ -125,12 +125,20 @@ def test_rfc_3339_agrees_with_the_standard_library(moments):
 
 
 @given(st.integers(0, 31), st.text("0123456789-+:.TZ ", max_size=2), st.integers(0, 32))
-def test_the_kernel_takes_no_text_that_the_slow_path_refuses(at, noise, length):
+def test_arrow_takes_no_text_that_the_standard_library_refuses(at, noise, length):
     text = "2024-02-29T23:59:59.123456+05:30"
     text = (text[:at] + noise + text[at + 1 :])[:length]
     quick, slow = times.timestamps([text]), times.timestamps([text, date(2000, 1, 1)])
     assert quick.bad[0] == slow.bad[0]
     assert quick.bad[0] or quick.values[0] == slow.values[0]
+
+
+@pytest.mark.parametrize("zone", ["", "Z"])
+@pytest.mark.parametrize("odd", ["2600-01-01T00:00:00", "1400-01-01T00:00:00", "2023-02-29T00:00:00", "0x10"])
+def test_one_bad_date_spoils_no_other(odd, zone):
+    values, missing, bad = times.timestamps([f"1970-01-02T00:00:00{zone}", odd + zone, "", "5"])
+    assert (values[0], values[3]) == (DAY, 5 * SECOND)
+    assert (bad.tolist(), missing.tolist()) == ([False, True, False, False], [False, False, True, False])
 
 
 def test_the_reading_clock_never_goes_back_and_has_no_tag(monkeypatch):

@@ -39,9 +39,21 @@ def test_long_lists_and_long_strings(values):
     assert IdColumn.of_list(values).to_text() == list(map(str, values))
 
 
-@pytest.mark.parametrize("value", [True, 1.0, None, b"a", 2**64, "\ud800"])
+@pytest.mark.parametrize("value", [True, 1.0, None, b"a", "\ud800"])
 def test_other_values_are_left_to_the_caller(value):
     assert IdColumn.of_list(["a", value]) is None
+    assert IdColumn.of_list([1, value]) is None
+
+
+@given(st.lists(st.text("a\0é", max_size=3)))
+def test_an_id_may_hold_a_nul(values):
+    assert IdColumn.of_list(values).to_bytes() == [value.encode() for value in values]
+    assert IdColumn.of_list(values).to_text() == values
+
+
+def test_a_character_split_between_two_ids_is_not_text():
+    with pytest.raises(UnicodeDecodeError):
+        IdColumn.of_bytes([b"\xc3", b"\xa9"]).to_text()
 
 
 @given(st.lists(byte_names, max_size=5), byte_names)
