@@ -1,8 +1,13 @@
 """Where a `Model` keeps its sketches.
 
-A sketch is kept either as a sealed record, or open: as its arrays, by user number. Reading and writing
-a record takes longer than the update itself, so a sketch that has changed stays open. Open ones hold item
-and user numbers, and must be sealed before either are given anew.
+A sketch is kept either as a sealed record, or open: as its arrays, by user number.
+
+1. A batch opens the sketches of its users, and they stay open for later batches.
+2. Saving encodes the open ones.
+3. Open sketches hold item and user numbers, so all are sealed before either are renumbered.
+
+With records alone, a `Model` of 6,000 users that is queried after every 10,000 events takes 2.3 times
+as long to update. In a window all sketches stay sealed, since expiry finds them by their record's key.
 """
 
 from collections.abc import Iterator
@@ -40,7 +45,7 @@ class MemoryStore:
         self._population.load(change)
 
     def apply(self, batch: Batch, horizon: int) -> None:
-        if self._population.window:  # which finds what is due by its record's key
+        if self._population.window:
             for change in self._sketcher.apply(batch, self.fetch, horizon):
                 self.put(change)
             return

@@ -1,7 +1,7 @@
 """Lists of neighbors as the JSON of output records, with no Python object for each neighbor.
 
-For MovieLens 1M's 6,040 lists of 20 this takes 10 ms, and msgspec on `as_records` takes 60 ms.
-The difference is 5% of the time to settle, for each time that the lists are published.
+For MovieLens 1M's 6,040 lists of 20 this takes 11 ms of CPU time, and msgspec on `as_records` 80 ms.
+Finding and estimating those lists takes 94 ms, so msgspec would make matching 65% slower.
 """
 
 import msgspec
