@@ -1,4 +1,10 @@
-"""Debezium's change events from a table of ratings."""
+"""Debezium's change events from a table of ratings.
+
+1. Parse each record into its change, with or without the schema wrapper.
+2. A write rates its new row. A delete, or an update of the user or item, unrates the old row.
+3. Turn decimals and dates into plain values, by the wrapper's schema if there is one.
+4. Date each event by its own time, or else by its commit.
+"""
 
 import re
 from collections.abc import Callable
@@ -11,7 +17,7 @@ import numpy as np
 from sketchcf.events import Reason
 from sketchcf.kernels import Array
 from stream.input.decoded import Decoded
-from stream.input.formats.records import Parsed, Refused, load_json, parse_each
+from stream.input.formats.records import JSON_ERRORS, Parsed, Refused, load_json, parse_each
 from stream.input.formats.rules import FieldRules, shown
 from stream.input.formats.settings import FormatSettings
 from stream.input.formats.shape import Shape
@@ -107,7 +113,7 @@ class DebeziumDecoder:
             return self._parse_json(value)
         except msgspec.ValidationError as error:
             raise Refused(f"the record is not a Debezium change event: {error}") from None
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        except JSON_ERRORS as error:
             if value[:1] == b"\0":
                 raise Refused("the record is not JSON; for Avro, give --registry-url") from None
             load_json(value)  # for its clearer messages
@@ -137,12 +143,8 @@ class DebeziumDecoder:
         used[1::2], used[[2 * index for index in removed]] = written, True
         slots = np.flatnonzero(used).tolist()
         rows = [changes[slot >> 1].after if slot & 1 else removed[slot >> 1] for slot in slots]
-        return (
-            rows,
-            [None if slot & 1 else "unrate" for slot in slots],
-            [slot >> 1 for slot in slots],
-            skipped,
-        )
+        ops = [None if slot & 1 else "unrate" for slot in slots]
+        return rows, ops, [slot >> 1 for slot in slots], skipped
 
     def _pair(self, row: Any) -> tuple[Any, Any]:
         return self._shape.getters["user"](row), self._shape.getters["item"](row)
@@ -190,7 +192,7 @@ class DebeziumDecoder:
     def _find_converters(self, schema: bytes) -> dict[str, Callable[[Any], Any]]:
         try:
             parts = msgspec.json.decode(schema, type=_Field).fields
-        except (msgspec.DecodeError, ValueError, RecursionError):
+        except JSON_ERRORS:
             return {}
         table = {column.field: column for part in parts if part.field == "after" for column in part.fields}
         converters: dict[str, Callable[[Any], Any]] = {}
