@@ -237,3 +237,12 @@ def test_any_text_is_read_or_refused_and_a_good_last_row_is_never_lost(read_cont
     else:
         last_line = f"{start}{noise}\n".count("\n") + 1
         assert "last" in "".join(batch.events.users.to_text()) or last_line in causes(batch)
+
+
+@pytest.mark.parametrize(
+    ("row", "items"),
+    [('"u","a,b","1"', ["a,b"]), ('"u","a""b","1"', ['a"b']), ('"u",","1"', []), ('"","",""', [])],
+)
+def test_one_odd_row_among_fully_quoted_ones_spoils_no_other(read_content, row, items):
+    batch = read_content(f'"user","item","rating"\n"u","first","1"\n{row}\n"u","last","1"\n')
+    assert batch.events.items.to_text() == ["first", *items, "last"]

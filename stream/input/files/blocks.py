@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, NamedTuple
 
 from stream.errors import StreamError
@@ -17,10 +18,6 @@ UNDECODABLE = "surrogateescape"
 class Block(NamedTuple):
     line: int  # the number of its first line
     text: str  # every line ends with a line feed
-
-    @property
-    def lines(self) -> list[str]:
-        return self.text.split("\n")[:-1]
 
     def head(self, count: int) -> list[str]:
         """The first lines."""
@@ -56,5 +53,5 @@ def read_blocks(content: IO[bytes], encoding: str) -> Iterator[Block]:
     except UnicodeError:
         raise not_text from None
     finally:
-        if not content.closed:
+        with suppress(ValueError):  # the caller may be done with it already
             text.detach()  # the stream is the caller's to close

@@ -1,6 +1,6 @@
 """CSV and its kin. For each block:
 
-1. Cut it into rows, one for each line, and tidy those with odd quotes.
+1. Cut it into rows, one for each line, and mend those with odd quotes.
 2. Leave out blank rows, comments and rows over the size limit.
 3. Let Arrow split the rows into cells. Those of another width are read again by themselves, or rejected.
 4. Leave out repeats of the header, and reject values that were damaged when the file was saved.
@@ -22,9 +22,7 @@ from sketchcf.kernels import Array
 from stream.errors import StreamError
 from stream.input.decoded import Decoded, Rejection
 from stream.input.files.blocks import Block
-from stream.input.files.ids import Ids
 from stream.input.files.layout import Layout, find_layout
-from stream.input.files.quotes import tidied
 from stream.input.files.settings import FileSettings
 from stream.input.files.tables import Table, flags, matching, taken, text_column
 from stream.input.formats.records import Refused, too_large
@@ -32,6 +30,8 @@ from stream.input.formats.settings import MAX_RECORD_BYTES, FormatSettings
 
 # Arrow takes only UTF-8, so bytes that are not text become a code point that is no character.
 _NO_CHARACTER = "\uffff"
+_WHOLE_WITH_POINT = r"^(-?\d{1,15}\.0)?$"
+_ROUNDED = r"^\d([.,]\d+)?[Ee]\+\d\d$"
 
 
 class _Rows(NamedTuple):
@@ -53,7 +53,7 @@ def read_delimited(
     first = Block(first.line + layout.skipped, first.text.split("\n", layout.skipped)[-1])
     names = {role: layout.names[at] for role, at in layout.columns.items()}
     table = Table(names, formats, files, clock, commas_likely=layout.dialect.separator == ";")
-    ids = {role: Ids() for role in ("user", "item") if role in names}
+    saved_as_floats: dict[str, bool] = {}
     unfinished = None
     for block, following in pairwise(chain([first], blocks, [None])):
         assert block is not None
@@ -67,9 +67,8 @@ def read_delimited(
         rows = _without_headers(rows, names)
         if _NO_CHARACTER in block.text:
             rows = _without_undecoded(rows, rejections)
-        for role, column in ids.items():
-            rows.cells[role] = column.restored(rows.cells[role])
-            rows = _without_rounded_ids(rows, role, names[role], rejections)
+        for role in ("user", "item") if "item" in names else ("user",):
+            rows = _with_whole_ids(rows, role, names[role], saved_as_floats, rejections)
         yield table.decode(*rows, rejections)
 
 
@@ -77,8 +76,10 @@ def _cut(block: Block, layout: Layout, last: bool) -> tuple[Any, list[Rejection]
     content = block.text.encode()
     offsets = np.append(0, np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1)
     lines = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(content))
-    if b'"' in content and len(untidy := np.flatnonzero(~matching(lines, layout.dialect.tidy_line))):
-        rows, rejections, unfinished = tidied(block, untidy.tolist(), layout, last)
+    if untidy := layout.dialect.untidy(content, lines):
+        rows, rejections, unfinished = layout.dialect.mended(
+            block, untidy, len(layout.names), layout.columns.values(), last
+        )
         return text_column(rows), rejections, unfinished
     return lines, [], None
 
@@ -92,8 +93,9 @@ def _worth_reading(texts: Any, line: int, layout: Layout, rejections: list[Rejec
     offsets, content = _buffers(texts)
     wanted = np.diff(offsets) <= MAX_RECORD_BYTES
     rejections += [too_large().at(line + at) for at in np.flatnonzero(~wanted).tolist()]
-    # Most rows start with a letter or a digit, which spares them the pattern.
-    delimiter, initials = ord(layout.dialect.delimiter), content[offsets[:-1]]
+    # Most rows start with a letter or a digit, perhaps in quotes. Passing them by saves 5% of `ingest`.
+    initials = content[offsets[:-1] + (content[offsets[:-1]] == ord('"'))]
+    delimiter = ord(layout.dialect.delimiter)
     doubtful = np.flatnonzero((initials <= ord("#")) | (initials == delimiter) | (initials > 127))
     empty = matching(taken(texts, doubtful), rf'^# |^[\s\pZ"\x{delimiter:02x}]*$')
     wanted[doubtful[empty]] = False
@@ -170,9 +172,22 @@ def _without_undecoded(rows: _Rows, rejections: list[Rejection]) -> _Rows:
     return rows.without(found)
 
 
-def _without_rounded_ids(rows: _Rows, role: str, name: str, rejections: list[Rejection]) -> _Rows:
-    found = Ids.rounded(rows.cells[role])
-    for row in found.tolist():
-        message = f"{name} {rows.cells[role][row]} lost digits in a spreadsheet; save the column as text"
-        rejections.append(Rejection(int(rows.lines[row]), Reason[f"BAD_{role.upper()}"], message))
-    return rows.without(found)
+def _with_whole_ids(
+    rows: _Rows, role: str, name: str, saved_as_floats: dict[str, bool], rejections: list[Rejection]
+) -> _Rows:
+    """Undo, or reject, what a program did to IDs that it took for numbers."""
+    column = rows.cells[role]
+    characters = bytes(column.buffers()[2] or b"")
+    # pandas writes 42 as 42.0 once one ID is missing. Only a whole column of those is changed back.
+    if characters and role not in saved_as_floats:
+        saved_as_floats[role] = b"." in characters and bool(matching(column, _WHOLE_WITH_POINT).all())
+    if saved_as_floats.get(role):
+        rows.cells[role] = pc.replace_substring_regex(column, r"^(-?\d+)\.0$", r"\1")
+    if b"+" not in characters:
+        return rows
+    rounded = np.flatnonzero(matching(column, _ROUNDED))  # such as 1.23457E+18, which may stand for many
+    for row in rounded.tolist():
+        message = f"{name} {column[row]} lost digits in a spreadsheet; save the column as text"
+        reason = Reason.BAD_USER if role == "user" else Reason.BAD_ITEM
+        rejections.append(Rejection(int(rows.lines[row]), reason, message))
+    return rows.without(rounded)

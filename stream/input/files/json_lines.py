@@ -1,4 +1,9 @@
-"""JSON Lines, a JSON array, and dumps of a topic with a record's key and value on each line."""
+"""JSON Lines, a JSON array, and dumps of a topic with a record's key and value on each line.
+
+1. Cut the file into records: its lines, or the array's elements.
+2. Learn from the first records whether it is a dump, and what it calls its fields.
+3. Decode the records as a topic's are, and name the rejected ones by their place in the file.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,7 +23,7 @@ from stream.input.files.blocks import UNDECODABLE, Block
 from stream.input.files.headers import match_columns, refuse_unread_dates
 from stream.input.files.settings import FileSettings
 from stream.input.formats import make_decoder
-from stream.input.formats.records import Refused, load_json
+from stream.input.formats.records import JSON_ERRORS, Refused, load_json
 from stream.input.formats.settings import MAX_PATH_STEPS, FormatSettings, path_of
 
 MAX_ARRAY_CHARACTERS = 256 * 2**20
@@ -128,7 +133,7 @@ def _unpacked(lines: list[bytes]) -> tuple[list[Any], list[Any], list[Any]]:
     for line in lines:
         try:
             record = _parse_dumped(line)
-        except (msgspec.DecodeError, ValueError, RecursionError):
+        except JSON_ERRORS:
             record = _Dumped(msgspec.Raw(line))
         values.append(None if record.value == _NULL else bytes(record.value))
         keys.append(bytes(record.key))

@@ -1,4 +1,9 @@
-"""The separator, header and columns of delimited text, found from its first lines."""
+"""The separator, header and columns of delimited text, found from its first lines.
+
+1. Part the lines with each usual separator, and prefer the one that gives most of them the same width.
+2. The header is the first line that names the most roles. Lines above it are titles.
+3. Without a header, the columns are in the usual order, unless their number or values speak against it.
+"""
 
 import math
 from collections import Counter
@@ -32,14 +37,14 @@ class Layout:
 def find_layout(start: Block, formats: FormatSettings, files: FileSettings) -> Layout:
     lines = [line[:_SAMPLE_WIDTH] for line in start.head(_SAMPLE_LINES)]
     dialects = [Dialect(separator) for separator in ([files.separator] if files.separator else _SEPARATORS)]
-    samples = {dialect: [dialect.cells(line) for line in lines] for dialect in dialects}
+    samples = {dialect: [dialect.first_row(line)[0] for line in lines] for dialect in dialects}
     # Almost any text has spaces, so they part the columns only where nothing else does.
     dialect = max(dialects, key=lambda each: _fit(samples[each]) / (4 if each.separator == " " else 1))
     rows = samples[dialect]
     if header := _find_header(samples, dialect, formats):
         dialect, at = header
-        names, span = _whole_header(dialect, lines[at:])
-        names = names if files.columns is None else _given_names(files.columns)
+        names, span = dialect.first_row("\n".join(lines[at:]))  # a spreadsheet's heading may wrap
+        names = _trimmed(names) if files.columns is None else _given_names(files.columns)
         columns = require_columns(names, formats)
         for line, row in enumerate(samples[dialect][:at], start.line):
             if len(row) == len(names) and all(row) and _is_number(row[columns.get("rating", 0)]):
@@ -93,13 +98,6 @@ def _find_header(
             if (named := roles_named(row, formats)) > most:
                 best, most = (dialect, at), named
     return best
-
-
-def _whole_header(dialect: Dialect, lines: list[str]) -> tuple[list[str], int]:
-    """The names, and the lines that they take: a spreadsheet's heading may wrap."""
-    text = "\n".join(lines)
-    names = dialect.cells(text)
-    return _trimmed(names), 1 + "".join(dialect.written_cells(dialect.prepare(text))[0]).count("\n")
 
 
 def _is_title(row: list[str]) -> bool:

@@ -51,7 +51,7 @@ def read_all(
             advance = opened.enter_context(_progress(name))
             size = os.fstat(source.fileno()).st_size if path != "-" and source.seekable() else 0
             rows = 0
-            for batch, share in _read(source, formats, files, clock):
+            for batch, share in _read(source, opened, formats, files, clock):
                 rows += batch.events.size
                 advance(rows, source.tell() / size if share is None and size else share)
                 yield name, batch
@@ -70,19 +70,23 @@ def _naming(name: str) -> Iterator[None]:
 
 
 def _read(
-    source: Any, formats: FormatSettings, files: FileSettings, clock: ReadingClock
+    source: Any, opened: ExitStack, formats: FormatSettings, files: FileSettings, clock: ReadingClock
 ) -> Iterator[tuple[Decoded, float | None]]:
     """Batches, each with the share of the file that is done if its position does not tell that."""
-    content, start = _peek(source)
-    if start.startswith(_GZIP):
-        content, start = _peek(gzip.GzipFile(fileobj=content))
+    content, start = _peek(source, opened)
+    zipped = start.startswith(_GZIP)
+    if zipped:
+        content, start = _peek(gzip.GzipFile(fileobj=content), opened)
     if start in _UNREAD_KINDS:
         raise StreamError(_UNREAD_KINDS[start])
     if start == _PARQUET:
         from stream.input.files.parquet import read_parquet
 
-        with _seekable(content) as whole:
-            yield from read_parquet(whole, formats, files, clock)
+        if zipped or not content.seekable():  # Parquet is read from its end
+            copy = opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(content, copy)
+            content = copy
+        yield from read_parquet(content, formats, files, clock)
         return
     blocks = read_blocks(content, files.encoding)
     first = next((block for block in blocks if not block.text.isspace()), None)
@@ -105,37 +109,11 @@ def _is_json(start: Block) -> bool:
     )
 
 
-class _Replayed(io.RawIOBase):
-    """A stream that cannot be rewound, with the bytes already taken from it put back."""
-
-    def __init__(self, start: bytes, rest: Any) -> None:
-        self._start, self._rest = io.BytesIO(start), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        return self._start.readinto(buffer) or self._rest.readinto(buffer)
-
-
-def _peek(source: Any) -> tuple[IO[bytes], bytes]:
+def _peek(source: Any, opened: ExitStack) -> tuple[IO[bytes], bytes]:
     """The whole of a stream, and its first four bytes."""
-    start = source.read(4)
-    if isinstance(source, gzip.GzipFile) or not source.seekable():
-        return io.BufferedReader(_Replayed(start, source)), start
-    source.seek(-len(start), os.SEEK_CUR)
-    return source, start
-
-
-@contextmanager
-def _seekable(content: IO[bytes]) -> Iterator[IO[bytes]]:
-    """Parquet is read from its end, so a pipe is first copied to disk."""
-    if content.seekable():
-        yield content
-        return
-    with tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(content, copy)
-        yield copy
+    content = io.BufferedReader(source)
+    opened.callback(content.detach)  # or it would close standard input
+    return content, content.peek(4)[:4]
 
 
 @contextmanager

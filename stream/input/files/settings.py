@@ -19,7 +19,7 @@ class FileSettings:
 
     separator: Annotated[str | None, "What parts the columns, such as ';', '::', tab or space."] = None
     columns: Annotated[
-        str | None, "IdColumn for the columns of a file without a header, such as item,user,-,rating."
+        str | None, "Names for the columns of a file without a header, such as item,user,-,rating."
     ] = None
     encoding: Annotated[str, "Encoding of text files, such as cp1252 or utf-16."] = "utf-8-sig"
     decimal_mark: Annotated[DecimalMark | None, "Whether 1,234 is about one (comma) or not (point)."] = None

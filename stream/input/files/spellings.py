@@ -1,6 +1,9 @@
 """Numbers and dates as people and spreadsheets write them, respelled for the event rules.
 
-A spelling that is not known here is left as it is, for the rules to judge.
+1. Match each distinct value of a column against the known forms.
+2. Let the values that have one reading settle the decimal mark, or the order of day and month.
+3. Write plain numbers and RFC 3339. A spelling that is not known is left for the rules to judge.
+
 Dates take 5 µs each here and 19 µs in dateutil, while all the rest of `ingest` takes 1 µs a row.
 """
 
@@ -128,16 +131,17 @@ class Dates:
             day, month = parts["day"], parts["month"].lower()
         if not month.isdigit():
             month = next((str(at + 1) for at, name in enumerate(_MONTHS) if name.startswith(month)), "0")
-        year, hour = int(parts["year"]), int(parts["hour"])
+        year = int(parts["year"])
+        hour, minute, second = (int(parts[name] or 0) for name in ("hour", "minute", "second"))
         if len(parts["year"]) == 2:
             year += 1900 if year >= 70 else 2000
-        if parts["half"] != "0" and hour <= 12:
+        if parts["half"] and hour <= 12:
             hour = hour % 12 + (12 if parts["half"].lower() == "pm" else 0)
         try:
-            moment = datetime(year, int(month), int(day), hour, int(parts["minute"]), int(parts["second"]))
+            moment = datetime(year, int(month), int(day), hour, minute, second)
         except ValueError:
             return None
-        return str(moment) + "".join(parts[name] for name in ("fraction", "zone") if parts[name] != "0")
+        return str(moment) + parts["fraction"] + parts["zone"]
 
 
 def is_date(value: str) -> bool:
@@ -145,9 +149,9 @@ def is_date(value: str) -> bool:
 
 
 def _parts(value: str) -> dict[str, str] | None:
-    """The named parts of a date, with "0" for those that it lacks."""
+    """The named parts of a date, with "" for those that it lacks."""
     value = value.replace("\N{NARROW NO-BREAK SPACE}", " ")  # before AM and PM in recent exports
-    return next((match.groupdict("0") for form in _DATES if (match := form.fullmatch(value))), None)
+    return next((match.groupdict("") for form in _DATES if (match := form.fullmatch(value))), None)
 
 
 def _unix_time(value: str) -> str:
