@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
-from stream.api.refusals import Refusal
+from stream.api.messages import Refusal, unavailable
 from stream.http.throttle import Allowance
 
 if TYPE_CHECKING:
@@ -38,10 +38,5 @@ class Lane:
 class Backend:
     def __init__(self, cpu_share: float) -> None:
         self.quick, self.bulk = Lane(128, cpu_share), Lane(8, cpu_share)
-        # The present sketches, or why there are none to ask.
-        self.source: Callable[[], Queries | str] = lambda: "restoring"
-
-    def queries(self) -> "Queries":
-        if isinstance(found := self.source(), str):
-            raise Refusal(503, f"no answers for now: {found}")
-        return found
+        # Gives the present sketches, or raises a Refusal that says why there are none.
+        self.queries: Callable[[], Queries] = lambda: unavailable("restoring")

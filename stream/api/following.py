@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sketchcf.queries import Queries
+from stream.api.messages import unavailable
 from stream.errors import StreamError
 from stream.state.state import State
 from stream.state.store import Store
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 # A directory that never stops changing is read for at most a fifth of the time.
 _REST_PER_SECOND_OF_READING = 4
+UNREADABLE = "the state directory cannot be read"
 
 
 class FollowedState:
@@ -24,24 +26,27 @@ class FollowedState:
         self._directory, self._open = directory, open_state
         self._read_files = self._files()
         self._next_look = 0.0
-        # The present sketches, or why there are none.
-        self.current: Queries | str = open_state().queries
+        self.current: Queries | None = open_state().queries
+
+    def queries(self) -> Queries:
+        current = self.current
+        return unavailable(UNREADABLE) if current is None else current
 
     def refresh(self) -> None:
         """Read the directory again if it has changed. Queries under way finish on the old sketches."""
         started = time.monotonic()
         if started < self._next_look:
             return
-        files, was_readable = self._files(), not isinstance(self.current, str)
+        files, was_readable = self._files(), self.current is not None
         if files == self._read_files and was_readable:
             return
         try:
             self.current, self._read_files = self._open().queries, files
         except (StreamError, OSError) as error:
             # Not the old sketches: they may hold users who have since been erased.
-            self.current = "the state directory cannot be read"
+            self.current = None
             if was_readable:
-                log.warning(self.current, extra={"cause": str(error)})
+                log.warning(UNREADABLE, extra={"cause": str(error)})
         gc.collect()  # a state and its queries refer to each other
         self._next_look = time.monotonic() + _REST_PER_SECOND_OF_READING * (time.monotonic() - started)
 

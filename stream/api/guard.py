@@ -7,8 +7,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 
-from stream.api.messages import MAX_BODY_BYTES
-from stream.api.refusals import Refusal
+from stream.api.messages import MAX_BODY_BYTES, Refusal
 from stream.api.settings import is_loopback
 from stream.http.server import MAX_HEAD_BYTES, App, Message, Receive, Send, reply
 

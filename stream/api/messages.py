@@ -1,93 +1,14 @@
-"""What requests hold, for the server, the client and the OpenAPI document alike."""
+"""What the server and the client share: limits, refusals, and the answers that are not the library's."""
 
-from typing import Annotated, TypeAlias
+from typing import NoReturn
 
 import msgspec
-from msgspec import Meta
-
-from sketchcf.results import (
-    MAX_LISTED_ITEMS,
-    MAX_LOOKALIKES,
-    MAX_RECOMMENDATIONS,
-    MAX_SEEDS,
-    Order,
-    Weight,
-)
-from sketchcf.settings import MAX_NEIGHBORS, Ranking
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_BATCH = 10_000  # users, or pairs, in one request
 MAX_BATCH_NEIGHBORS = 100_000  # users times n
 
-Text: TypeAlias = Annotated[str, Meta(min_length=1, description="An ID of up to 1,024 bytes.")]
-Id: TypeAlias = Text | int
-Batch: TypeAlias = Annotated[list[Id], Meta(max_length=MAX_BATCH)]
-NeighborCount: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_NEIGHBORS)]
-ItemCount: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_RECOMMENDATIONS)]
-
-
-class Question(msgspec.Struct, forbid_unknown_fields=True):
-    pass
-
-
-class AskNeighbors(Question):
-    user: Text
-    n: NeighborCount = 20
-    rank_by: Ranking = "jaccard"
-
-
-class AskManyNeighbors(Question):
-    """The number of users times n may be at most 100,000."""
-
-    users: Batch
-    n: NeighborCount = 20
-    rank_by: Ranking = "jaccard"
-
-    def __post_init__(self) -> None:
-        if len(self.users) * self.n > MAX_BATCH_NEIGHBORS:
-            raise ValueError(f"the number of users times n may be at most {MAX_BATCH_NEIGHBORS:,}")
-
-
-class AskSimilarity(Question):
-    user: Text
-    other: Text
-
-
-class AskPrediction(Question):
-    user: Text
-    item: Text
-    weight: Weight = "kendall"
-
-
-class AskManyPredictions(Question):
-    """Two columns of the same length."""
-
-    users: Batch
-    items: Batch
-    weight: Weight = "kendall"
-
-
-class AskRecommendations(Question):
-    user: Text
-    n: ItemCount = 10
-    by: Order = "votes"
-    exclude: list[Text] = msgspec.field(default_factory=list)
-
-
-class AskAdHocRecommendations(Question):
-    """For a stored user, or for a history that maps items to ratings. With neither, popular items."""
-
-    user: Id | None = None
-    history: Annotated[dict[str, float], Meta(max_length=MAX_LISTED_ITEMS)] | None = None
-    n: ItemCount = 10
-    by: Order = "votes"
-    exclude: Annotated[list[Id], Meta(max_length=MAX_LISTED_ITEMS)] = msgspec.field(default_factory=list)
-
-
-class AskLookalikes(Question):
-    seeds: Annotated[list[Id], Meta(min_length=1, max_length=MAX_SEEDS)]
-    n: Annotated[int, Meta(ge=1, le=MAX_LOOKALIKES)] = 100
-    skip_unknown: bool = False
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "2"}}
 
 
 class Status(msgspec.Struct):
@@ -102,3 +23,13 @@ class Problem(msgspec.Struct, omit_defaults=True):
 
     error: str
     user: str | None = None
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, cause: str, user: str | None = None) -> None:
+        self.status, self.headers = status, _HEADERS.get(status, {})
+        self.body = msgspec.json.encode(Problem(cause, user))
+
+
+def unavailable(reason: str | None) -> NoReturn:
+    raise Refusal(503, f"no answers for now: {reason}") from None

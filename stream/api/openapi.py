@@ -1,13 +1,12 @@
-"""The OpenAPI document's content, taken from the very types that decode requests and encode answers."""
+"""What FastAPI cannot put in the OpenAPI document by itself: bodies and answers, which are msgspec types."""
 
 from typing import Any
 
 import msgspec
 
 from stream.api.messages import Problem
-from stream.api.routes import ROUTES, Route
+from stream.api.routes import ROUTES
 
-_REFERENCE = "#/components/schemas/{name}"
 _REFUSALS = {
     400: "The request is not valid.",
     401: "The bearer token is missing or wrong.",
@@ -21,11 +20,23 @@ _REFUSALS = {
 }
 
 
-def schemas() -> dict[str, Any]:
-    bodies = [route.question for route in ROUTES if route.method == "POST"]
-    results = [route.result for route in ROUTES]
-    _, found = msgspec.json.schema_components([Problem, *bodies, *results], ref_template=_REFERENCE)
-    return _without_tuples(found)
+def complete_document(document: dict[str, Any]) -> None:
+    schemas: dict[str, Any] = {}
+    token = {"type": "http", "scheme": "bearer"}
+    document["components"] = {"schemas": schemas, "securitySchemes": {"token": token}}
+
+    def content(kind: Any) -> dict[str, Any]:
+        (schema,), named = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
+        schemas.update(_without_tuples(named))
+        return {"content": {"application/json": {"schema": schema}}}
+
+    refusals = {str(status): {"description": it, **content(Problem)} for status, it in _REFUSALS.items()}
+    for route in ROUTES:
+        operation = document["paths"][route.path][route.method.lower()]
+        operation["responses"] = {"200": {"description": "The answer.", **content(route.result)}, **refusals}
+        operation["security"] = [{"token": []}]
+        if route.method == "POST":
+            operation["requestBody"] = {"required": True, **content(route.question)}
 
 
 def _without_tuples(schema: Any) -> Any:
@@ -37,21 +48,3 @@ def _without_tuples(schema: Any) -> Any:
     if "prefixItems" in schema:
         schema["items"] = schema.pop("prefixItems")[0]
     return {key: _without_tuples(value) for key, value in schema.items()}
-
-
-def describe(route: Route) -> dict[str, Any]:
-    responses = {str(status): {"description": it, **_content(Problem)} for status, it in _REFUSALS.items()}
-    operation = {"responses": {"200": _content(route.result), **responses}, "security": [{"token": []}]}
-    if route.method == "POST":
-        return {**operation, "requestBody": {"required": True, **_content(route.question)}}
-    (question,) = msgspec.json.schema_components([route.question])[1].values()
-    parameters = [
-        {"name": name, "in": "query", "required": name in question["required"], "schema": schema}
-        for name, schema in question["properties"].items()
-    ]
-    return {**operation, "parameters": parameters}
-
-
-def _content(kind: Any) -> dict[str, Any]:
-    (schema,), _ = msgspec.json.schema_components([kind], ref_template=_REFERENCE)
-    return {"content": {"application/json": {"schema": schema}}}

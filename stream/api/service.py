@@ -5,15 +5,16 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from stream.api.backend import Backend
 from stream.api.guard import Guard
+from stream.api.messages import Refusal, unavailable
 from stream.api.settings import ApiSettings
-from stream.http.listening import listen
-from stream.http.server import App, serving_http
+from stream.http.server import App, listen, serving_http
 from stream.observability.metrics import Metrics
+from stream.observability.status import Status
 
 if TYPE_CHECKING:
     from sketchcf.queries import Queries
@@ -33,9 +34,9 @@ class Api:
         self._metrics: Metrics | None = None
 
     @contextmanager
-    def answering(self, source: Callable[[], "Queries | str"], metrics: Metrics) -> Iterator[None]:
-        """Answer until the block ends. `source` gives the present sketches, or says why there are none."""
-        self._backend.source, self._metrics = source, metrics
+    def answering(self, source: Callable[[], "Queries"], metrics: Metrics) -> Iterator[None]:
+        """Answer until the block ends. `source` gives the present sketches, or raises a Refusal."""
+        self._backend.queries, self._metrics = source, metrics
         log.info("listening for queries", extra={"api": self.url})
         ended = threading.Event()
         builder = threading.Thread(target=self._build, args=(ended,), name="api-import")
@@ -43,15 +44,23 @@ class Api:
         try:
             yield
         finally:
-            self._backend.source = lambda: "stopping"
+            self._backend.queries = lambda: unavailable("stopping")
             ended.set()
             builder.join()
 
+    def answering_once_restored(self, queries: "Queries", status: Status) -> AbstractContextManager[None]:
+        return self.answering(
+            lambda: queries if status.has_restored else unavailable(status.why_not_ready()), status.metrics
+        )
+
     def _build(self, ended: threading.Event) -> None:
         """Once restored, a worker waits for Kafka to give it partitions. The import hides in that wait."""
-        while isinstance(self._backend.source(), str):
-            if ended.wait(0.02):
-                return
+        while not ended.wait(0.02):
+            with suppress(Refusal):
+                self._backend.queries()
+                break
+        else:
+            return
         try:
             from stream.api.application import build_application
 

@@ -10,7 +10,9 @@ import click
 
 from sketchcf.settings import ConflictingSettings
 from stream.cli.options import option
+from stream.cli.queries import QUERY_COMMANDS
 from stream.errors import StreamError
+from stream.observability.logs import configure_logs, printable
 from stream.worker.memory import collect_garbage_seldom
 
 # Command names and their modules. A module is imported when its command runs, and imports
@@ -20,11 +22,7 @@ _COMMANDS = {
     "worker": "worker",
     "ingest": "ingest",
     "produce": "produce",
-    "neighbors": "queries",
-    "similarity": "queries",
-    "predict": "queries",
-    "recommend": "queries",
-    "lookalikes": "queries",
+    **dict.fromkeys(QUERY_COMMANDS, "queries"),
     "serve": "serve",
     "export": "export",
     "evaluate": "evaluate",
@@ -96,8 +94,6 @@ def sketchcf() -> None:
 
     Every option is also an environment variable, such as SKETCHCF_BROKERS, and a key of --config.
     """
-    from stream.observability.logs import configure_logs
-
     configure_logs()
 
 
@@ -117,7 +113,5 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    from stream.observability.logs import printable
-
     click.echo(f"error: {printable(message)}", err=True)
     sys.exit(status)

@@ -1,33 +1,31 @@
-"""The commands that ask questions of a state directory or a server."""
+"""The commands that ask questions of a state directory or a server.
+
+An option that a command does not name goes to the query as the keyword of the same name.
+"""
 
 import csv
 import io
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 import click
+import msgspec
 
-from sketchcf.results import (
-    MAX_LOOKALIKES,
-    MAX_RECOMMENDATIONS,
-    Interval,
-    Order,
-    UnknownUserError,
-    Weight,
-)
+from sketchcf.results import MAX_LOOKALIKES, MAX_RECOMMENDATIONS, Interval, Order, Weight
 from sketchcf.settings import MAX_NEIGHBORS, Ranking
 from stream.cli.options import Command, option, options_of
-from stream.cli.source import SourceSettings, open_queries
+from stream.cli.source import SourceSettings, asking
 from stream.cli.tables import cell, json_option, print_json, print_table
 from stream.errors import StreamError
 
 _MAX_FILE_BYTES = 128 * 2**20
 _FILE = click.Path(dir_okay=False, allow_dash=True)
 
+QUERY_COMMANDS: list[str] = []
+
 
 def _query(command: Command) -> click.Command:
+    QUERY_COMMANDS.append(command.__name__.replace("_", "-"))
     return click.command()(options_of(SourceSettings, "source")(json_option(command)))
 
 
@@ -39,20 +37,11 @@ def _choice_option(flag: str, choices: Any, text: str) -> Callable[[Command], Co
     return option(flag, type=click.Choice(get_args(choices)), default=get_args(choices)[0], help=text)
 
 
-@contextmanager
-def _asking(source: SourceSettings, only: list[str] | None = None) -> Iterator[Any]:
-    with open_queries(source, only) as queries:
-        try:
-            yield queries
-        except (UnknownUserError, ValueError) as error:
-            raise StreamError(str(error)) from None
-
-
-def _show(results: Any, rows: Sequence[Any], fields: str, as_json: bool, if_none: str = "") -> None:
+def _show(results: Any, rows: Sequence[msgspec.Struct], as_json: bool, if_none: str) -> None:
     if as_json:
         print_json(results)
     elif rows:
-        print_table(fields.split(), ([getattr(row, field) for field in fields.split()] for row in rows))
+        print_table(rows[0].__struct_fields__, map(msgspec.structs.astuple, rows))
     else:
         click.echo(if_none, err=True)
 
@@ -91,14 +80,11 @@ def _read_pairs(path: str, heading: str) -> list[list[str]]:
 @click.argument("user")
 @_count_option(20, MAX_NEIGHBORS)
 @_choice_option("--rank-by", Ranking, "Overlap, or correlation among the best 10n by overlap.")
-def neighbors(source: SourceSettings, as_json: bool, user: str, n: int, rank_by: Ranking) -> None:
+def neighbors(source: SourceSettings, as_json: bool, user: str, **options: Any) -> None:
     """List the users most like USER."""
-    with _asking(source) as queries:
-        (record,) = queries.neighbor_records([user], n, rank_by)
-    fields = "user jaccard kendall spearman shared exact"
-    _show(
-        record, record.neighbors, fields, as_json, "No neighbors: no other user was found to share an item."
-    )
+    with asking(source) as queries:
+        (record,) = queries.neighbor_records([user], **options)
+    _show(record, record.neighbors, as_json, "No neighbors: no other user was found to share an item.")
 
 
 @_query
@@ -106,7 +92,7 @@ def neighbors(source: SourceSettings, as_json: bool, user: str, n: int, rank_by:
 @click.argument("other")
 def similarity(source: SourceSettings, as_json: bool, user: str, other: str) -> None:
     """Compare two users."""
-    with _asking(source, only=[user, other]) as queries:
+    with asking(source, only=[user, other]) as queries:
         found = queries.similarity(user, other)
     if as_json:
         print_json(found)
@@ -139,17 +125,15 @@ def predict(
     user: str | None,
     item: str | None,
     pairs: str | None,
-    weight: Weight,
+    **options: Any,
 ) -> None:
     """Predict the rating that USER would give ITEM."""
     if (item is None) if pairs is None else (user is not None):
         raise click.UsageError("give USER and ITEM, or else --pairs FILE")
     asked = [[user, item]] if pairs is None else _read_pairs(pairs, "user,item")
-    with _asking(source) as queries:
-        found = queries.predict_many([pair[0] for pair in asked], [pair[1] for pair in asked], weight)
-    _show(
-        found[0] if pairs is None else found, found, "user item rating support fallback", as_json, "No pairs."
-    )
+    with asking(source) as queries:
+        found = queries.predict_many([pair[0] for pair in asked], [pair[1] for pair in asked], **options)
+    _show(found[0] if pairs is None else found, found, as_json, "No pairs.")
 
 
 def _history(rated: Sequence[str], path: str | None) -> list[tuple[str, float]] | None:
@@ -165,11 +149,9 @@ def _history(rated: Sequence[str], path: str | None) -> list[tuple[str, float]] 
 
 def _rating(item: str, text: str) -> float:
     try:
-        if math.isfinite(float(text)):
-            return float(text)
+        return float(text)
     except ValueError:
-        pass
-    raise StreamError(f"the rating of item {item!r} is {text!r}, which is not a finite number")
+        raise StreamError(f"the rating of item {item!r} is {text!r}, which is not a finite number") from None
 
 
 @_query
@@ -184,20 +166,19 @@ def recommend(
     source: SourceSettings,
     as_json: bool,
     user: str | None,
-    n: int,
-    by: Order,
     exclude: tuple[str, ...],
     exclude_file: str | None,
     rated: tuple[str, ...],
     history: str | None,
+    **options: Any,
 ) -> None:
     """Recommend items that USER has not rated. An unknown user gets popular ones."""
     ratings, excluded = _history(rated, history), [*exclude, *_read_ids(exclude_file)]
     if (user is None) == (ratings is None):
         raise click.UsageError("give USER, or else ratings with --rated or --history")
-    with _asking(source) as queries:
-        found = queries.recommend(user, n, by=by, exclude=excluded, history=ratings)
-    _show(found, found, "item score fallback", as_json, "Nothing to recommend: no item is left.")
+    with asking(source) as queries:
+        found = queries.recommend(user, exclude=excluded, history=ratings, **options)
+    _show(found, found, as_json, "Nothing to recommend: no item is left.")
 
 
 @_query
@@ -206,19 +187,12 @@ def recommend(
 @option("--seeds-file", type=_FILE, help="More seed users, one a line.")
 @option("--skip-unknown", is_flag=True, help="Pass over seeds who have no ratings.")
 def lookalikes(
-    source: SourceSettings,
-    as_json: bool,
-    users: tuple[str, ...],
-    n: int,
-    seeds_file: str | None,
-    skip_unknown: bool,
+    source: SourceSettings, as_json: bool, users: tuple[str, ...], seeds_file: str | None, **options: Any
 ) -> None:
     """List the other users most like any of the seed USERS."""
     seeds = [*users, *_read_ids(seeds_file)]
     if not seeds:
         raise click.UsageError("give seed users, as arguments or in --seeds-file")
-    with _asking(source) as queries:
-        found = queries.lookalikes(seeds, n, skip_unknown=skip_unknown)
-    _show(
-        found, found, "user score seed", as_json, "No lookalikes: no other user was found to share an item."
-    )
+    with asking(source) as queries:
+        found = queries.lookalikes(seeds, **options)
+    _show(found, found, as_json, "No lookalikes: no other user was found to share an item.")

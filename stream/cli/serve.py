@@ -29,7 +29,7 @@ def serve(
 ) -> None:
     """Answer queries over HTTP from a state directory, and follow its changes."""
     stop = stop_signals()
-    from stream.api.following import FollowedState
+    from stream.api.following import UNREADABLE, FollowedState
     from stream.api.service import serving_api
     from stream.observability.metrics import Metrics
     from stream.observability.probes import Health, serving_probes
@@ -50,11 +50,11 @@ def serve(
         api = closing.enter_context(serving_api(port, cpu_share=1.0))
         url = closing.enter_context(serving_probes(probes, metrics, health))
         followed = FollowedState(state, open_state)
-        closing.enter_context(api.answering(lambda: followed.current, metrics))
+        closing.enter_context(api.answering(followed.queries, metrics))
         log.info("started", extra={"metrics": url})
         while not stop.is_set():
             followed.refresh()
             health.beat()
-            health.not_ready = followed.current if isinstance(followed.current, str) else None
+            health.not_ready = UNREADABLE if followed.current is None else None
             metrics.ready.set(health.not_ready is None)
             time.sleep(_LOOK_SECONDS)

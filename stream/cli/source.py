@@ -1,20 +1,18 @@
 """Where the query commands get their answers."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import click
 from click.core import ParameterSource
 
+from sketchcf.results import UnknownUserError
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.api.settings import TokenSettings
-
-if TYPE_CHECKING:
-    from sketchcf.queries import Queries
-    from stream.api.client import RemoteQueries
+from stream.errors import StreamError
 
 
 @dataclass(frozen=True)
@@ -43,18 +41,21 @@ def _is_remote(source: SourceSettings) -> bool:
 
 
 @contextmanager
-def open_queries(
-    source: SourceSettings, only: list[str] | None = None
-) -> Iterator["Queries | RemoteQueries"]:
-    """With `only`, the questions concern just these users."""
-    if _is_remote(source):
-        from stream.api.client import RemoteQueries
+def asking(source: SourceSettings, only: list[str] | None = None) -> Iterator[Any]:
+    """A `Queries` or a `RemoteQueries`. With `only`, the questions concern just these users."""
+    queries: Any
+    with ExitStack() as opened:
+        if _is_remote(source):
+            from stream.api.client import RemoteQueries
 
-        with RemoteQueries(str(source.url), source.token()) as remote:
-            yield remote
-    else:
-        from stream.state.opening import open_for_queries
+            queries = opened.enter_context(RemoteQueries(str(source.url), source.token()))
+        else:
+            from stream.state.opening import open_for_queries
 
-        assert source.state
-        with closing(open_for_queries(source.state, source.hash_key, source, only)) as state:
-            yield state.queries
+            assert source.state
+            state = open_for_queries(source.state, source.hash_key, source, only)
+            queries = opened.enter_context(closing(state)).queries
+        try:
+            yield queries
+        except (UnknownUserError, ValueError) as error:
+            raise StreamError(str(error)) from None

@@ -4,8 +4,7 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import click
@@ -38,7 +37,12 @@ def worker(api: bool, port: ApiSettings, **settings: Any) -> None:
     """Read ratings from Kafka, and publish the lists of neighbors that change."""
     stop = stop_signals()
     with ExitStack() as closing:
-        serving = closing.enter_context(_worker_api(port)) if api else None
+        serving = None
+        if api:
+            from stream.api.service import serving_api
+
+            sys.setswitchinterval(_SWITCH_SECONDS)
+            serving = closing.enter_context(serving_api(port, _API_CPU_SHARE)).answering_once_restored
         from stream.worker.service import ServiceSettings, run_worker
 
         run_worker(ServiceSettings(**settings), stop, serving)
@@ -50,17 +54,6 @@ def stop_signals() -> threading.Event:
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: stop.set())
     return stop
-
-
-@contextmanager
-def _worker_api(settings: ApiSettings) -> Iterator[Callable[..., AbstractContextManager[None]]]:
-    from stream.api.service import serving_api
-
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    with serving_api(settings, _API_CPU_SHARE) as api:
-        yield lambda queries, status: api.answering(
-            lambda: status.health.restoring or queries, status.metrics
-        )
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """An HTTP server on a thread of its own, with bounded connections and a bounded share of the CPU."""
 
 import asyncio
+import errno
 import logging
 import selectors
 import socket
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from stream.http.listening import url_of
+from stream.errors import StreamError
 from stream.http.throttle import Allowance
 
 Message: TypeAlias = MutableMapping[str, Any]
@@ -23,6 +24,18 @@ App: TypeAlias = Callable[[Message, Receive, Send], Awaitable[None]]
 MAX_HEAD_BYTES = 32 * 1024
 # Longer than the 60 s for which common load balancers reuse a connection.
 _KEEP_ALIVE_SECONDS = 75
+
+
+def listen(host: str, port: int | None, default: int, option: str) -> socket.socket:
+    """Listen on the port given. Without one, on the default, or on a free port if that is taken."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, default if port is None else port), family=family, backlog=512)
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return listen(host, 0, default, option)
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise StreamError(f"cannot listen on {host} port {port or default} ({option}): {cause}") from None
 
 
 async def reply(
@@ -39,20 +52,20 @@ def _bounded_protocol(most: int) -> type[H11Protocol]:
 
     So idle clients can neither lock others out nor use up the descriptors that RocksDB and Kafka need.
     """
-    by_last_word: dict[H11Protocol, None] = {}
+    by_last_word: dict[H11Protocol, asyncio.Transport] = {}
 
     class Bounded(H11Protocol):
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
             # asyncio does not recognise this listener as TCP, and a reply's body would wait 40 ms.
             transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            by_last_word[self] = None
+            by_last_word[self] = transport
             if len(by_last_word) > most:
-                del by_last_word[silent := next(iter(by_last_word))]
-                silent.transport.abort()
+                by_last_word.pop(next(iter(by_last_word))).abort()
 
         def data_received(self, data: bytes) -> None:
-            by_last_word[self] = by_last_word.pop(self, None)
+            if self in by_last_word:
+                by_last_word[self] = by_last_word.pop(self)
             super().data_received(data)
 
         def connection_lost(self, exc: Exception | None) -> None:
@@ -101,10 +114,11 @@ def serving_http(app: App, listener: socket.socket, *, connections: int, cpu_sha
         ) as loop:
             loop.run(server.serve([listener]))
 
-    url, thread = url_of(listener), threading.Thread(target=run, name="http", daemon=True)
+    host, port = listener.getsockname()[:2]
+    thread = threading.Thread(target=run, name="http", daemon=True)
     thread.start()
     try:
-        yield url
+        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     finally:
         server.should_exit = True
         thread.join(2)  # a client that never finishes must not hold up the stop

@@ -47,7 +47,7 @@ def _formatter() -> logging.Formatter:
 
 
 def configure_logs() -> None:
-    logging.basicConfig(handlers=[_Handler()], level=logging.WARNING, force=True, format="%(message)s")
-    logging.root.handlers[0].formatter = None
+    logging.root.handlers = [_Handler()]
+    logging.root.setLevel(logging.WARNING)
     for package in "sketchcf", "stream":
         logging.getLogger(package).setLevel(logging.INFO)

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 
 from prometheus_client.exposition import choose_encoder
 
-from stream.http.listening import listen
-from stream.http.server import Message, Receive, Send, reply, serving_http
+from stream.http.server import Message, Receive, Send, listen, reply, serving_http
 from stream.observability.metrics import Metrics
 from stream.settings import MetricsSettings
 
@@ -26,12 +25,6 @@ class Health:
     def beat(self) -> None:
         """The worker is working, or knowingly waiting."""
         self._last_beat = time.monotonic()
-
-    @property
-    def restoring(self) -> str | None:
-        """Why the sketches are not yet whole, while that is so."""
-        state = self.not_ready
-        return state if state and state.startswith(("starting", "restoring")) else None
 
     @property
     def stuck(self) -> bool:

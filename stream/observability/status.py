@@ -21,9 +21,13 @@ class Stopping(Exception):
 class Status:
     def __init__(self, stop: threading.Event) -> None:
         self.metrics, self.health = Metrics(), Health()
+        self.has_restored = False  # until then, queries would miss users
         self._stop = stop
         self._give_up_at: float | None = None
         self._started = self._logged_at = time.monotonic()
+
+    def why_not_ready(self) -> str | None:
+        return self.health.not_ready
 
     def waiting(self) -> None:
         """Kafka is slow to answer. That is not the worker's death."""
@@ -38,6 +42,7 @@ class Status:
         self.health.beat()
         if self._stop.is_set():
             raise Stopping
+        self.has_restored = False
         done = min(done, 0.99)
         self.metrics.restore.set(done)
         self.set_ready(f"restoring from {source}: {done:.0%}")
@@ -46,6 +51,7 @@ class Status:
             log.info("restoring", extra={"source": source, "percent": round(100 * done)})
 
     def restored(self, users: int) -> None:
+        self.has_restored = True
         self.metrics.restore.set(1)
         self.set_ready("catching up")
         log.info("restored", extra={"users": users})

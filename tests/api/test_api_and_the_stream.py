@@ -28,7 +28,7 @@ def test_a_damaged_record_is_the_servers_fault(served_state, monkeypatch, caplog
 
     with closing(open_for_queries(served_state, SketchSettings.hash_key, SearchSettings())) as state:
         backend, get = Backend(1.0), state.store.get
-        backend.source = lambda: state.queries
+        backend.queries = lambda: state.queries
         monkeypatch.setattr(state.store, "get", lambda *asked: [it and it[:-1] for it in get(*asked)])
         answer = asyncio.run(ask("user=1"))
         assert (answer.status_code, "damaged" in answer.json()["error"]) == (500, True)

@@ -13,8 +13,7 @@ import psutil
 import pytest
 
 from stream.api.backend import Lane
-from stream.api.messages import MAX_BODY_BYTES
-from stream.api.refusals import Refusal
+from stream.api.messages import MAX_BODY_BYTES, Refusal
 from stream.api.service import MAX_CONNECTIONS
 from tests.api.support import AUTHORIZED, TOKEN, serving, with_token
 from tests.support.pipeline import run_cli, wait_until
@@ -60,9 +59,14 @@ def test_the_api_does_not_start_unguarded(served_state, tmp_path):
     ("url", "body", "status", "cause"),
     [
         ("neighbors", None, 400, "`user`"),
-        ("neighbors?user=1&n=1001", None, 400, "<= 1000"),
+        ("neighbors?user=1&n=1001", None, 400, "`n`: Input should be less than or equal to 1000"),
         ("neighbors?user=1&rankby=kendall", None, 400, "`rankby`"),
-        ("neighbors?user=1&user=2", None, 400, "$.user"),
+        ("neighbors?user=1&user=2", None, 400, "`user` is given more than once"),
+        ("neighbors?user=1&n=", None, 400, "`n`"),
+        ("recommend?user=1&exclude=", None, 400, "`exclude`"),
+        ("recommend?user=1" + "&exclude=1" * 2000, None, 400, "number of fields"),
+        ("status?user=1", None, 400, "`user`"),
+        ("lookalikes", b'{"seeds": [1], "m": 1}', 400, "`m`"),
         ("neighbors?user=%FF", None, 400, "UTF-8"),
         ("neighbors?user=" + "x" * 1025, None, 400, "1,024 bytes"),
         ("neighbors?user=nobody", None, 404, "'nobody'"),

@@ -93,6 +93,7 @@ def test_tables_show_ids_as_text(state):
         ("similarity 1 nobody", None, "unknown user 'nobody'"),
         ("lookalikes 1 nobody", None, "unknown user 'nobody'"),
         ("recommend --rated 3=good", None, "item '3' is 'good'"),
+        ("recommend --rated 3=nan", None, "item '3' .* not a finite number"),
         ("predict --pairs -", "1,2\n1,2,3\n", "-:2: expected user,item"),
         ("lookalikes --seeds-file -", b"\xff", "not UTF-8"),
     ],
