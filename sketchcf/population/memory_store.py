@@ -115,5 +115,9 @@ class MemoryStore:
 
 
 def _pieces(offsets: Array, values: Array) -> Array:
-    pieces = IdColumn(offsets * values.itemsize, values.view(np.uint8)).to_bytes()
-    return np.fromiter(pieces, object, len(pieces))
+    """The bytes of each user's values. Most seen filters are empty, so empty pieces are not cut out."""
+    pieces, filled = np.empty(len(offsets) - 1, object), np.flatnonzero(np.diff(offsets))
+    pieces.fill(b"")
+    bounds = np.append(offsets[filled], offsets[-1]) * values.itemsize
+    pieces[filled] = np.fromiter(IdColumn(bounds, values.view(np.uint8)).to_bytes(), object, len(filled))
+    return pieces
