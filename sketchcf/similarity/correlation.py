@@ -2,7 +2,7 @@
 
 A level is the place of a rating among one user's distinct ratings.
 
-1. Find the balance: concordant pairs of items less discordant ones. With few items, look at every pair.
+1. Find the balance: concordant pairs of items less discordant ones.
    With few levels, sum over a table of counts. Otherwise count with a Fenwick tree.
 2. Tau-b is the balance over the geometric mean of the two users' counts of untied pairs.
 3. Rho is Pearson's correlation of the midranks, which follow from the tallies of levels made in step 1.
@@ -17,8 +17,6 @@ from sketchcf.kernels.compiled import Array, inlined, kernel
 
 # Up to this many pairs of levels, a table of counts is the quickest way to Kendall's tau.
 _TABLE_CELLS = 144
-# Up to this many items, looking at each pair of them is quicker still.
-_FEW_ITEMS = 6
 
 
 class Paired(NamedTuple):
@@ -42,20 +40,6 @@ def _tied_pairs(tally: Array) -> int:
     for count in tally:
         pairs += signed(count) * (signed(count) - 1)
     return pairs // 2
-
-
-@inlined
-def _balance_by_pairs(paired: Paired, shared: int, rows: int, columns: int) -> int:
-    paired.first_tally[:rows], paired.second_tally[:columns] = 0, 0
-    balance = 0
-    for i in range(shared):
-        first, second = signed(paired.first[i]), signed(paired.second[i])
-        paired.first_tally[first] += 1
-        paired.second_tally[second] += 1
-        for j in range(i):
-            product = (first - paired.first[j]) * (second - paired.second[j])
-            balance += (product > 0) - (product < 0)
-    return balance
 
 
 @inlined
@@ -115,9 +99,7 @@ def _balance_by_tree(paired: Paired, shared: int, rows: int, columns: int) -> in
 @kernel
 def kendall(paired: Paired, shared: int, rows: int, columns: int) -> float:
     """Tau-b for users with `rows` and `columns` levels; NaN if undefined. It leaves the tallies filled."""
-    if shared <= _FEW_ITEMS:
-        balance = _balance_by_pairs(paired, shared, rows, columns)
-    elif rows * columns <= _TABLE_CELLS:
+    if rows * columns <= _TABLE_CELLS:
         balance = _balance_by_table(paired, shared, rows, columns)
     else:
         balance = _balance_by_tree(paired, shared, rows, columns)

@@ -13,7 +13,7 @@ from typing import Any
 from sketchcf.events.checks import IN_ORDER, RAISES, UNDATED
 from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import SLACK, TAGS
-from sketchcf.kernels.arrays import choose, move
+from sketchcf.kernels.arrays import first_at_least, move
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.sketch import retention, seen
 from sketchcf.sketch.grouping import UserEvents
@@ -52,16 +52,6 @@ def _raise(entry: Any, time: int, rating: float) -> None:
     if only_raised or time >= was:  # or else it may be from before an unrate
         entry.stamp = ~max(time, was) if only_raised else time
         entry.rating = entry.rating if entry.rating > rating else rating
-
-
-@inlined
-def _place_of(entries: Array, size: int, item_hash: Any) -> int:
-    low, span = 0, size
-    while span > 1:
-        half = span >> 1
-        low = choose(entries[low + half - 1].hash < item_hash, low + half, low)
-        span -= half
-    return low + (span == 1 and entries[low].hash < item_hash)
 
 
 @kernel
@@ -134,7 +124,7 @@ def _update(
                     continue
                 # Most events come by ascending hash, and belong at the end.
                 at_end = size == 0 or entries[size - 1].hash < item_hash
-                place: int = size if at_end else _place_of(entries, size, item_hash)
+                place: int = size if at_end else first_at_least(entries[:size]["hash"], item_hash)
                 if at_end:
                     size += 1
                 elif entries[place].hash != item_hash:
