@@ -33,7 +33,7 @@ def export_lists(population: Population, lists: ListSettings, write: Writer, fil
             counts.append(int(listed.sum()))
             yield users[listed], estimates[listed]
 
-    write(batches(), population.users.ids, file)
+    write(batches(), population.ids(), file)
     return sum(counts)
 
 

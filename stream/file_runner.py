@@ -1,16 +1,16 @@
 """The file runner: the worker's steps and store, driven by batches in place of Kafka."""
 
-import time
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, count
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from sketchcf.events import ERASE, NEVER, Events
+from sketchcf.population import is_ample, sketch_batch
 from sketchcf.results import NeighborList
-from sketchcf.sketch import Batch, Change
+from sketchcf.sketch import Batch
 from stream.settings import ListSettings
 from stream.state.state import State
 from stream.state.written import WrittenLists
@@ -18,9 +18,6 @@ from stream.steps.match import Matcher
 
 _PARTITION = 0
 _ROUND = 8192
-# A batch rewrites every sketch that it touches, so take this many events at once,
-# or so many for each user if that is more.
-_BATCH, _FOR_A_USER = 4_000_000, 64
 
 
 class Publication(NamedTuple):
@@ -52,19 +49,15 @@ class FileRunner:
             self._scrubbed = False
             self._state.store.set_scrubbed(False)
         self._waiting.add(events)
-        if self._waiting.size >= max(_BATCH, _FOR_A_USER * self._population.size):
+        if is_ample(self._waiting):
             self._apply()
 
     def finish(self) -> None:
         """Apply all that was added, and make it durable."""
         self._apply()
         # Only now, because a file may hold a user's newer ratings anywhere.
-        if window := self._population.window:
-            self._horizon = window.horizon()
-            while due := window.due(self._horizon, _PARTITION, _BATCH):
-                self._commit(
-                    self._population.sketcher.expire(due, self._state.fetcher(_PARTITION), self._horizon)
-                )
+        self._horizon = self._population.horizon()
+        self._apply()
         if not self._scrubbed:
             self._erased |= self._written.forget_erased(self._erased)
             self._state.store.scrub()
@@ -79,16 +72,14 @@ class FileRunner:
         """
         matcher = self._matcher = self._matcher or self._new_matcher()
         while not matcher.is_settled:
-            if (done := matcher.search(_ROUND)) is None:
-                time.sleep(0.01)  # some list was published a moment ago
-                continue
-            yield from self._publish(len(done.searched), dict(zip(done.keys, done.values, strict=True)))
-            matcher.commit(done)
+            if done := matcher.search(_ROUND):
+                yield from self._publish(len(done.searched), dict(zip(done.keys, done.values, strict=True)))
+                matcher.commit(done)
         if owed := self._written.owed(chain(self._erased, self._users(), earlier)):
             yield from self._publish(0, dict.fromkeys(owed))
 
     def _users(self) -> Iterator[bytes]:
-        yield from self._population.users.ids.to_bytes()
+        yield from self._population.ids().to_bytes()
 
     def _publish(self, searched: int, lists: dict[bytes, bytes | None]) -> Iterator[Publication]:
         lines = [value or msgspec.json.encode(NeighborList(key.decode(), [])) for key, value in lists.items()]
@@ -96,7 +87,8 @@ class FileRunner:
         self._written.note(lists)
 
     def _new_matcher(self) -> Matcher:
-        matcher = Matcher(self._population, self._lists, partitions=1)
+        # No list waits for its interval, by a clock that ticks at every look.
+        matcher = Matcher(self._population, self._lists, 1, count(1).__next__)
         for published in self._written.scan():
             matcher.remember(published)
         matcher.adopt([_PARTITION])
@@ -104,12 +96,9 @@ class FileRunner:
 
     def _apply(self) -> None:
         batch, self._waiting = self._waiting, Batch()
-        self._commit(self._population.sketcher.apply(batch, self._state.fetcher(_PARTITION), self._horizon))
-        self._population.tidy_items()
-
-    def _commit(self, changes: Iterable[Change]) -> None:
-        for change in changes:
+        for change in sketch_batch(self._population, batch, self._state.fetcher(_PARTITION), self._horizon):
             self.ignored += change.ignored
             changed = self._state.commit(change, _PARTITION)
             if self._matcher:
                 self._matcher.note(changed)
+        self._population.tidy_items()

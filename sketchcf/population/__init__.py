@@ -4,8 +4,8 @@ What is imported here is what the service may use.
 """
 
 from sketchcf.index.bands import check_bands
-from sketchcf.index.postings import PostingsIndex
 from sketchcf.population.population import POOL, Population
+from sketchcf.population.sketching import is_ample, sketch_batch
 from sketchcf.population.slicing import paced
 from sketchcf.similarity.estimates import ESTIMATE, NOBODY, shrunk
 from sketchcf.similarity.listing import DECIMALS

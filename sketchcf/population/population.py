@@ -1,15 +1,17 @@
-"""Everyone's profiles, with the index over them.
+"""Everyone's profiles, with the index over them. The population alone deals out user numbers.
 
 One thread writes, and may read as it likes. Other threads hold `lock` for the whole of a query.
 """
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from contextlib import AbstractContextManager
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
 from sketchcf.events.id_column import IdColumn
 from sketchcf.events.id_table import IdTable
+from sketchcf.events.times import NEVER
 from sketchcf.index.bands import check_bands
 from sketchcf.index.base import Index
 from sketchcf.index.derived import Derived, Maintained
@@ -33,12 +35,26 @@ T = TypeVar("T")
 POOL = 10
 _ESTIMATES_AT_ONCE = 10_000  # few enough for the processor's cache
 # Unused names are forgotten once they outnumber both the used ones and this.
-_SPARE_NAMES = 20_000
+SPARE_IDS = 20_000
+
+
+class KeyedByUser(Protocol):
+    """Something outside the population that holds user numbers."""
+
+    def grow(self, users: int) -> None:
+        """There are now this many numbers."""
+
+    def users_needed(self) -> Array:
+        """Those who must keep a number, even if they are gone."""
+
+    def renumber(self, kept: Array, numbers: Array) -> None:
+        """`kept` has each new number's old one. `numbers` has the reverse, and maps NOBODY to itself."""
 
 
 class Population:
-    def __init__(self, sketch: SketchSettings, search: SearchSettings) -> None:
+    def __init__(self, sketch: SketchSettings, search: SearchSettings, spare_ids: int = SPARE_IDS) -> None:
         check_bands(sketch, search)
+        self._spare_ids = spare_ids
         self.sketch_settings, self.search_settings = sketch, search
         self.threads = search.threads or cores_given()
         self.sketcher = Sketcher(sketch)
@@ -49,6 +65,7 @@ class Population:
         self.size = 0  # users with a live entry
         self._derived: dict[Callable[..., Derived], Derived] = {}
         self._items_in_use = 0  # at the last count
+        self._attached: KeyedByUser | None = None
 
     @property
     def profiles(self) -> Profiles:
@@ -59,6 +76,29 @@ class Population:
         parts = [self.users, self.items, self.table, *list(self._derived.values())]
         return sum(part.nbytes for part in parts)  # type: ignore[attr-defined]
 
+    def between_queries(self) -> AbstractContextManager[object]:
+        """For a writer whose own store must change together with the population."""
+        return self.lock
+
+    def attach(self, keyed: KeyedByUser) -> None:
+        self._attached = keyed
+        keyed.grow(self.users.size)
+
+    def horizon(self) -> int:
+        """Ratings dated at or before this have left the window."""
+        return self.window.horizon() if self.window else NEVER
+
+    def expired(self, horizon: int, partition: int, most: int) -> list[bytes]:
+        """Keys of records with something dated at or before the horizon."""
+        return self.window.due(horizon, partition, most) if self.window else []
+
+    def ids(self) -> IdColumn:
+        """By user number."""
+        return self.users.ids
+
+    def is_present(self, users: Array) -> Array:
+        return self.profiles.heads["count"][users] > 0
+
     def members(self) -> Array:
         """The numbers of the users who have a live entry."""
         return np.flatnonzero(self.profiles.heads["count"])
@@ -67,14 +107,20 @@ class Population:
         """User numbers, with NOBODY for those who have no live entry."""
         users = self.users.find(names)
         known = users != NOBODY
-        known[known] = self.profiles.heads["count"][users[known]] > 0
+        known[known] = self.is_present(users[known])
         return np.where(known, users, NOBODY)
+
+    def numbers_of(self, names: IdColumn) -> Array:
+        """User numbers, of those who are gone too, with NOBODY for those who have none."""
+        return self.users.find(names)
 
     def number(self, names: IdColumn) -> Array:
         """User numbers, for unknown users too."""
         with self.lock:
             users = self.users.add(names)
             self.table.grow(self.users.size)
+            if self._attached:
+                self._attached.grow(self.users.size)
             return users
 
     def load(self, change: Change, partition: int = 0) -> Array:
@@ -127,6 +173,11 @@ class Population:
         sparse = is_sparse(self.profiles, members, self.items.size)
         return (PostingsIndex if sparse else ScanIndex)(self.table, self.items, members)
 
+    def best_scores(self, users: Array, among: Array) -> Array:
+        """Each user's highest Jaccard with one of some others."""
+        index = self.index_over(among[self.is_present(among)])
+        return index.search(self.profiles, users, 1, selves=users, threads=self.threads).scores[:, 0]
+
     def compare(self, users: Array, others: Array) -> Array:
         """Estimates between each of `users` and their row of `others`."""
         estimates = np.zeros(others.shape, ESTIMATE)
@@ -162,9 +213,14 @@ class Population:
 
         return spread(finish, len(users), self.threads, max(1, _ESTIMATES_AT_ONCE // width))
 
+    def compile_indexes(self) -> None:
+        """Search the index that is not in use, since ratings can become sparse at any time."""
+        if self.sketch_settings.scheme == "bottom-k" and self.search_settings.search == "scan":
+            PostingsIndex(self.table, self.items, self.members()).search(self.profiles, self.members(), 1)
+
     def tidy_items(self, beforehand: Callable[[], None] = lambda: None) -> None:
         """Forget items that no profile holds, once there are many. No change may be pending."""
-        if self.items.size <= self._items_in_use + max(self._items_in_use, _SPARE_NAMES):
+        if self.items.size <= self._items_in_use + max(self._items_in_use, self._spare_ids):
             return
         raters = np.zeros(self.items.size, np.int64)
         count_raters(self.profiles, self.members(), raters)
@@ -179,14 +235,21 @@ class Population:
             self.items.keep(np.flatnonzero(raters))
 
     def has_many_departed(self) -> bool:
-        return self.users.size - self.size > max(self.size, _SPARE_NAMES)
+        return self.users.size - self.size > max(self.size, self._spare_ids)
 
-    def forget_departed(self, pinned: Array | None = None) -> Array:
-        """Forget users who are gone, except the pinned. Returns the old number of each that stays."""
-        kept = self.members() if pinned is None else np.union1d(self.members(), pinned)
+    def forget_departed(self) -> None:
+        """Forget the users who are gone and not needed, if that frees enough numbers."""
+        kept = self.members()
+        if self._attached:
+            kept = np.union1d(kept, self._attached.users_needed())
+        if len(kept) > 0.75 * self.users.size:
+            return
+        numbers = np.full(self.users.size + 1, NOBODY)
+        numbers[kept] = np.arange(len(kept))
         with self.lock:
             self._derived = {}
             names, self.users = self.users.ids.take(kept), IdTable()
             self.users.add(names)
             self.table.keep(kept)
-        return kept
+        if self._attached:
+            self._attached.renumber(kept, numbers)

@@ -1,18 +1,29 @@
 """The topics of one name: making them, joining them, and noticing when one is replaced."""
 
 import time
+from collections.abc import Iterable, Mapping
 from functools import partial
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, TopicPartition
+from confluent_kafka import TopicPartition
 
 from sketchcf.settings import SketchSettings
 from sketchcf.sketch import differences, fingerprint
-from stream.deployment.progress import ProgressLog
+from stream.deployment.progress import Group, ProgressLog
 from stream.deployment.settings_topic import START_ANEW, VERSION, DeploymentRecord, InputStart, SettingsTopic
 from stream.errors import StreamError
-from stream.kafka.cluster import PATIENCE, Cluster, Offsets, Partition, Topic, patiently, topic_partitions
+from stream.kafka.cluster import (
+    ASKING_SECONDS,
+    Cluster,
+    Offsets,
+    Partition,
+    Topic,
+    patiently,
+)
+from stream.kafka.reader import Reader
 from stream.kafka.settings import TopicSettings
 from stream.kafka.topics import DEFAULT_PARTITIONS, check_topics, largest_message, plan_topics
+from stream.kafka.transactions import Transactions
+from stream.observability.metrics import Metrics
 from stream.settings import ListSettings
 
 RESUME = "to go on with what the topic holds now, stop all workers and run `sketchcf resume-input`"
@@ -48,19 +59,37 @@ class Deployment:
         new = [name for name in names.input if name not in self.settings_topic.inputs]
         self.settings_topic.append(*(_input_start(cluster, name, self.topics[name]) for name in new))
         self._check_inputs(self.topics)
-        self.progress = ProgressLog(cluster, names, self.settings_topic)
+        self._progress = ProgressLog(cluster, names, self.settings_topic)
         if self.settings_topic.began_with_group_offsets:
             self._require_progress()
 
     def partitions_of(self, *topics: str) -> list[Partition]:
         return [(name, number) for name in topics for number in range(self.topics[name].partitions)]
 
+    def starts(self, *topics: str) -> Offsets:
+        return self.cluster.starts(self.partitions_of(*topics), ASKING_SECONDS)
+
+    def ends(self, *topics: str, stable: bool) -> Offsets:
+        return self.cluster.ends(self.partitions_of(*topics), stable=stable, timeout=ASKING_SECONDS)
+
+    def reader(self, remedy: str, fetching: Mapping[str, int] | None = None) -> Reader:
+        return Reader(self.cluster, self.names.owner_group, remedy, fetching)
+
+    def join(self, group: str, topics: Iterable[str], transactions: Transactions, metrics: Metrics) -> Group:
+        return Group(self.cluster, group, topics, metrics, self._progress, transactions)
+
+    def event_starts(self, numbers: Iterable[int], retained: Offsets) -> Offsets:
+        """Where to read partitions of the events topic that have no progress."""
+        inherited = self.settings_topic.began_with_group_offsets  # which may have expired
+        partitions = [(self.names.events, number) for number in numbers]
+        return {it: retained[it] if inherited else 0 for it in partitions}
+
     def input_start(self, partition: Partition) -> int:
         """Where to read a partition that has no progress."""
         starts = self.settings_topic.inputs[partition[0]].starts
         return starts[partition[1]] if partition[1] < len(starts) else 0
 
-    def check_unchanged(self, timeout: float) -> None:
+    def check_unchanged(self, timeout: float = ASKING_SECONDS) -> None:
         """librdkafka does not notice a topic that was deleted and made again, so ask."""
         now = self.cluster.describe(self.topics, timeout)
         if now.keys() != self.topics.keys():
@@ -81,8 +110,7 @@ class Deployment:
 
     def _record(self, sketch: SketchSettings) -> DeploymentRecord:
         names = self.names
-        partitions = self.partitions_of(names.sketches, names.output)
-        ends = patiently(lambda: self.cluster.ends(partitions, stable=False))
+        ends = patiently(lambda: self.ends(names.sketches, names.output, stable=False))
         self.settings_topic.refresh()  # the records may be those of a worker that started a moment ago
         if not self.settings_topic.record:
             for (topic, _), end in ends.items():
@@ -121,10 +149,10 @@ class Deployment:
         names = self.names
 
         def has_records(*topics: str) -> bool:
-            return any(self.cluster.ends(self.partitions_of(*topics), stable=False).values())
+            return any(self.ends(*topics, stable=False).values())
 
         was_read = not has_records(names.progress) and has_records(names.events) and has_records(*names.input)
-        if was_read and not _group_offsets(self.cluster, names.intake_group):
+        if was_read and not self.cluster.group_offsets(names.intake_group):
             raise StreamError(
                 f"Kafka has forgotten how far the group {names.intake_group} had read. Set its offsets to "
                 f"when the workers stopped (kafka-consumer-groups.sh --reset-offsets), or {START_ANEW}"
@@ -154,14 +182,6 @@ def _input_start(cluster: Cluster, name: str, topic: Topic, replaces: bool = Fal
     return InputStart(name, topic.id, [starts[partition] for partition in partitions], replaces)
 
 
-def _group_offsets(cluster: Cluster, group: str) -> dict[Partition, TopicPartition]:
-    asked = cluster.admin.list_consumer_group_offsets(
-        [ConsumerGroupTopicPartitions(group)], require_stable=True, request_timeout=PATIENCE
-    )
-    listed = cluster.answer(asked[group], f"read the offsets of {group}").topic_partitions
-    return {(it.topic, it.partition): it for it in listed}
-
-
 def resume_input(cluster: Cluster, names: TopicSettings) -> Offsets:
     """Accept that unread input is gone. Returns the partitions whose reading moved, with the new offsets."""
     topics = cluster.describe([*names.input, names.settings, names.progress])
@@ -174,7 +194,7 @@ def resume_input(cluster: Cluster, names: TopicSettings) -> Offsets:
     if names.progress not in topics:
         raise StreamError(f"the topic {names.progress} does not exist; start a worker first")
     group, progress = names.intake_group, ProgressLog(cluster, names, settings_topic)
-    committed = patiently(lambda: _group_offsets(cluster, group))
+    committed = patiently(lambda: cluster.group_offsets(group))
     moved: Offsets = {}
     records = [_input_start(cluster, name, topics[name], replaces=True) for name in names.input]
     for record in records:
@@ -190,11 +210,7 @@ def resume_input(cluster: Cluster, names: TopicSettings) -> Offsets:
                 moved[partition] = at = first
             record.starts[partition[1]] = at
     if moved:
-        # Kafka refuses this while the group has members.
-        change = [ConsumerGroupTopicPartitions(group, topic_partitions(moved))]
-        future = cluster.admin.alter_consumer_group_offsets(change, request_timeout=PATIENCE)[group]
-        result = cluster.answer(future, f"move the offsets of {group}", KafkaError.UNKNOWN_MEMBER_ID)
-        if result is None or any(it.error for it in result.topic_partitions):
+        if not cluster.move_group_offsets(group, moved):
             raise StreamError(
                 "a worker is still running, or was killed in the last 10 seconds; stop all and repeat"
             )

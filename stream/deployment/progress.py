@@ -8,20 +8,19 @@ A group's offsets will not do alone: they expire, and they outlive the topics of
 """
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
 
 import msgspec
 from confluent_kafka import TopicPartition
 
 from stream.deployment.settings_topic import START_ANEW, SettingsTopic
-from stream.kafka.cluster import Cluster, Offsets, Partition, Unreachable
+from stream.kafka.cluster import ASKING_SECONDS, Cluster, Offsets, Partition, Unreachable
 from stream.kafka.membership import Membership
 from stream.kafka.reader import Reader
 from stream.kafka.settings import TopicSettings
 from stream.kafka.transactions import Aborted, Records, Transactions
-
-_ASKING_SECONDS = 2.0
+from stream.observability.metrics import Metrics
 
 
 class Progress(msgspec.Struct):
@@ -38,54 +37,29 @@ def _key(partition: Partition) -> bytes:
 class ProgressLog:
     def __init__(self, cluster: Cluster, names: TopicSettings, settings_topic: SettingsTopic) -> None:
         self._cluster, self._names, self._settings_topic = cluster, names, settings_topic
+        self.partition = names.progress, 0
 
-    def commit(
-        self, transactions: Transactions, records: Records, member: Membership, offsets: Offsets
-    ) -> Offsets:
-        """Commit the records, and with them that these partitions are read so far. Raises Aborted."""
-        values = {
-            it: msgspec.json.encode(Progress(self._settings_topic.origin(it[0]), at))
-            for it, at in offsets.items()
-        }
-        own = {(self._names.progress, 0): [(_key(it), value) for it, value in values.items()]}
-        copies = [TopicPartition(*it, offsets[it], value.decode()) for it, value in values.items()]
-        return transactions.commit({**records, **own}, member, copies)
-
-    def claim(self, transactions: Transactions, member: Membership, firsts: Offsets) -> Offsets:
-        """Where a new owner goes on: at `firsts`, if nobody has read there. Raises Unreachable."""
-        # This answers only when the last owner's transactions have ended.
-        committed = member.committed(firsts)
-        found = firsts | self.find(committed)
-        # So that the group's offsets are whole again, and those of a format-1 deployment stop expiring.
-        if lacking := {it: at for it, at in found.items() if not self._own(it, committed[it].metadata)}:
-            try:
-                self.commit(transactions, {}, member, lacking)
-            except Aborted:
-                raise Unreachable("the claim was not committed") from None
-        return found
-
-    def reached(self, member: Membership, partitions: Collection[Partition]) -> Offsets:
-        """How far all workers together have come, for the partitions that have been claimed."""
-        return self._in_group(member.committed(partitions))
+    def encode(self, partition: Partition, offset: int) -> bytes:
+        return msgspec.json.encode(Progress(self._settings_topic.origin(partition[0]), offset))
 
     def find(self, committed: dict[Partition, TopicPartition]) -> Offsets:
         """The progress of those of the partitions that have any, given what their group says."""
-        found = self._in_group(committed)
+        found = self.in_group(committed)
         if missing := committed.keys() - found.keys():
             latest = self._read_topic()
-            found |= {it: own.offset for it in missing if (own := self._own(it, latest.get(_key(it))))}
+            found |= {it: own.offset for it in missing if (own := self.own(it, latest.get(_key(it))))}
         return found
 
-    def _in_group(self, committed: dict[Partition, TopicPartition]) -> Offsets:
+    def in_group(self, committed: dict[Partition, TopicPartition]) -> Offsets:
         found = {}
         for partition, it in committed.items():
-            if own := self._own(partition, it.metadata):
+            if own := self.own(partition, it.metadata):
                 found[partition] = own.offset
             elif self._settings_topic.began_with_group_offsets and it.offset >= 0 and not it.metadata:
                 found[partition] = it.offset
         return found
 
-    def _own(self, partition: Partition, value: bytes | str | None) -> Progress | None:
+    def own(self, partition: Partition, value: bytes | str | None) -> Progress | None:
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             progress = msgspec.json.decode(value or "", type=Progress)
             if progress.origin == self._settings_topic.origin(partition[0]):
@@ -93,14 +67,55 @@ class ProgressLog:
         return None
 
     def _read_topic(self) -> dict[bytes | None, bytes | None]:
-        partition, latest = (self._names.progress, 0), dict[bytes | None, bytes | None]()
-        ends = self._cluster.ends([partition], stable=False, timeout=_ASKING_SECONDS)
+        partition, latest = self.partition, dict[bytes | None, bytes | None]()
+        ends = self._cluster.ends([partition], stable=False, timeout=ASKING_SECONDS)
         if not ends[partition]:
             return latest
         with closing(Reader(self._cluster, self._names.owner_group, START_ANEW)) as reader:
             reader.start({partition: 0})
-            for chunk in reader.chunks(slack=sys.maxsize, until=ends, patience=_ASKING_SECONDS):
+            for chunk in reader.chunks(slack=sys.maxsize, until=ends, patience=ASKING_SECONDS):
                 latest.update((it.key(), it.value()) for it in chunk)
             if reader.positions[partition] < ends[partition]:
                 raise Unreachable(f"Kafka did not send the records of {partition[0]}")
         return latest
+
+
+class Group(Membership):
+    """A membership that commits the progress of its partitions."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        group: str,
+        topics: Iterable[str],
+        metrics: Metrics,
+        progress: ProgressLog,
+        transactions: Transactions,
+    ) -> None:
+        super().__init__(cluster, group, topics, metrics)
+        self._progress, self._transactions = progress, transactions
+
+    def commit(self, records: Records, offsets: Offsets) -> Offsets:
+        """Commit the records, and with them that these partitions are read so far. Raises Aborted."""
+        values = {it: self._progress.encode(it, at) for it, at in offsets.items()}
+        own = {self._progress.partition: [(_key(it), value) for it, value in values.items()]}
+        copies = [TopicPartition(*it, offsets[it], value.decode()) for it, value in values.items()]
+        return self._transactions.commit({**records, **own}, self, copies)
+
+    def claim(self, firsts: Offsets) -> Offsets:
+        """Where a new owner goes on: at `firsts`, if nobody has read there. Raises Unreachable."""
+        committed = self.committed(firsts)
+        found = firsts | self._progress.find(committed)
+        # So that the group's offsets are whole again, and those of a format-1 deployment stop expiring.
+        if lacking := {
+            it: at for it, at in found.items() if not self._progress.own(it, committed[it].metadata)
+        }:
+            try:
+                self.commit({}, lacking)
+            except Aborted:
+                raise Unreachable("the claim was not committed") from None
+        return found
+
+    def reached(self, partitions: Collection[Partition]) -> Offsets:
+        """How far all workers together have come, for the partitions that have been claimed."""
+        return self._progress.in_group(self.committed(partitions))

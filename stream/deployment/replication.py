@@ -3,7 +3,7 @@
 import logging
 
 from stream.deployment.deployment import Deployment
-from stream.kafka.cluster import durability
+from stream.kafka.cluster import ASKING_SECONDS, durability
 from stream.observability.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -14,14 +14,17 @@ _LEAST = "min.insync.replicas"
 class Replication:
     def __init__(self, deployment: Deployment, metrics: Metrics) -> None:
         self._deployment, self._metrics = deployment, metrics
+        self._cluster, self._names = deployment.cluster, deployment.names
         self._short: list[str] = []
 
-    def check(self, timeout: float) -> None:
+    def check(self) -> None:
         """Judge the topics as they were last described. Raises Unreachable."""
-        cluster, names = self._deployment.cluster, self._deployment.names
+        cluster, names = self._cluster, self._names
         topics = {name: it for name, it in self._deployment.topics.items() if name not in names.input}
-        cluster.count_brokers(timeout)
-        least = {name: int(it.get(_LEAST) or 1) for name, it in cluster.configs(topics, timeout).items()}
+        cluster.count_brokers(ASKING_SECONDS)
+        least = {
+            name: int(it.get(_LEAST) or 1) for name, it in cluster.configs(topics, ASKING_SECONDS).items()
+        }
         replicas = names.replication_factor or cluster.usual_replicas
         wanted = durability(replicas)
         short = [

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from confluent_kafka import (
     Consumer,
+    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -37,6 +38,7 @@ Offsets: TypeAlias = dict[Partition, int]
 Client = TypeVar("Client")
 
 PATIENCE = 10.0  # seconds for an answer at start
+ASKING_SECONDS = 1.0  # for a running worker, which asks again later
 _FAILOVER_SECONDS = 30.0  # by then a dead broker's partitions have new leaders
 REPLICAS = 3
 _SECONDS_BETWEEN_WARNINGS = 30
@@ -172,6 +174,27 @@ class Cluster:
         change = ConfigResource(ResourceType.TOPIC, name, incremental_configs=[entry])
         asked = self.admin.incremental_alter_configs([change], request_timeout=PATIENCE)
         self.answer(asked[change], f"set {key} of {name}")
+
+    def delete_records(self, before: Offsets) -> list[Future[Any]]:
+        return list(self.admin.delete_records(topic_partitions(before)).values()) if before else []
+
+    def group_offsets(self, group: str) -> dict[Partition, TopicPartition]:
+        asked = self.admin.list_consumer_group_offsets(
+            [ConsumerGroupTopicPartitions(group)], require_stable=True, request_timeout=PATIENCE
+        )
+        listed = self.answer(asked[group], f"read the offsets of {group}").topic_partitions
+        return {(it.topic, it.partition): it for it in listed}
+
+    def move_group_offsets(self, group: str, offsets: Offsets) -> bool:
+        """False while the group has members."""
+        change = [ConsumerGroupTopicPartitions(group, topic_partitions(offsets))]
+        future = self.admin.alter_consumer_group_offsets(change, request_timeout=PATIENCE)[group]
+        result = self.answer(future, f"move the offsets of {group}", KafkaError.UNKNOWN_MEMBER_ID)
+        return result is not None and not any(it.error for it in result.topic_partitions)
+
+    def poll(self) -> None:
+        """Hear of errors, which are then logged."""
+        self.admin.poll(0)
 
     def starts(self, partitions: Iterable[Partition], timeout: float = PATIENCE) -> Offsets:
         return self._offsets(partitions, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED, timeout)

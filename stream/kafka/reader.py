@@ -23,6 +23,7 @@ _CONFIG = {
 }
 # Records a call: enough to spread the fixed cost of decoding, and few enough for the cache.
 CHUNK = 4000
+PATIENCE = 0.05  # seconds for records that are known to be on their way
 
 
 class OffsetGone(StreamError):
@@ -31,11 +32,11 @@ class OffsetGone(StreamError):
 
 class Reader:
     def __init__(
-        self, cluster: Cluster, group: str, remedy: str, tuning: Mapping[str, int] | None = None
+        self, cluster: Cluster, group: str, remedy: str, fetching: Mapping[str, int] | None = None
     ) -> None:
         """`group` is never joined. `remedy` says what to do when an offset is gone."""
         self._cluster = cluster
-        self._consumer = cluster.consumer({"group.id": group, **_CONFIG, **(tuning or {})})
+        self._consumer = cluster.consumer({"group.id": group, **_CONFIG, **(fetching or {})})
         self._remedy = remedy
         self.positions: Offsets = {}  # the next offset of each partition being read
         self._topics: set[str] = set()
@@ -76,7 +77,7 @@ class Reader:
             self._peeked = self._consumer.consume(1, seconds)
 
     def chunks(
-        self, slack: int = 0, size: int = CHUNK, until: Offsets | None = None, patience: float = 0.05
+        self, slack: int = 0, size: int = CHUNK, until: Offsets | None = None, patience: float = PATIENCE
     ) -> Iterator[list[Message]]:
         """The records that are waiting.
 

@@ -32,8 +32,7 @@ _CONFIG = {
     "queue.buffering.max.kbytes": 65_536,
 }
 _WAIT = 1.0
-# Readers wait behind an open transaction, so a step begins no more work for one after this long.
-GATHERING_SECONDS = 1.0
+_SLOW_SECONDS = 3.0
 # This many fencings within the span mean that two workers keep taking one ID from each other.
 # Transactions that time out are fenced too, but cannot follow each other so fast.
 _FENCINGS, _FENCING_SPAN = 5, 39.0
@@ -78,7 +77,7 @@ class Transactions:
         self._patience = 1.5 * int(str((self._config | cluster.given)["transaction.timeout.ms"])) / 1000
         self._fenced_at: deque[float] = deque(maxlen=_FENCINGS)
         self._is_open = False
-        self._began = self.seconds = 0.0  # when the last transaction began, and how long it took
+        self._began, self.was_slow = 0.0, False  # of the last transaction
         self._ends: Offsets = {}
         self._written: Counter[str] = Counter()
         # At once, because this also ends a transaction that the worker left open when it crashed.
@@ -111,7 +110,7 @@ class Transactions:
             self._repeat(self._producer.send_offsets_to_transaction, offsets, proof)
         with self._failing_as(InDoubt):
             self._repeat(self._producer.commit_transaction)
-        self.seconds = time.monotonic() - self._began
+        self.was_slow = time.monotonic() - self._began > _SLOW_SECONDS
         for topic, size in self._written.items():
             self._metrics.count_written(topic, size)
         return self._ends
@@ -136,7 +135,7 @@ class Transactions:
         try:
             yield
         except KafkaException as error:
-            self._is_open, self.seconds = False, time.monotonic() - self._began
+            self._is_open, self.was_slow = False, time.monotonic() - self._began > _SLOW_SECONDS
             self._recover(error.args[0])
             raise failure from None
 
@@ -171,7 +170,7 @@ class Transactions:
                 if not error.args[0].retriable():
                     raise
                 attempt = _in_thread(call, *arguments, _WAIT)
-            self._cluster.admin.poll(0)  # which logs what is wrong
+            self._cluster.poll()
             self._waiting()
         self._metrics.kafka_up.set(0)
         raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "Kafka does not answer", fatal=True))

@@ -72,7 +72,6 @@ def open_for_worker(
         wanted.worker_id = manifest.worker_id
         state = State(directory, wanted, Store(directory, writable=True), sketch, search)
         with _abandoned_on_failure(state.store):
-            state.store.positions()  # damage there would otherwise stop every start
             if time.time() - (state.store.synced_at() or time.time()) > stale_seconds:
                 raise DamagedStore("it is so old that it may have missed the removal of users")
         return _dated(_loaded(state, progress))

@@ -29,19 +29,27 @@ class State:
     ) -> None:
         self.directory, self.manifest, self.store = directory, manifest, store
         self.population = Population(sketch, search)
-        stored = functools.partial(self.population.sketcher.stored, fetch=self._fetch_anywhere)
+        self.sketcher, self.is_windowed = self.population.sketcher, sketch.window is not None
+        stored = functools.partial(self.sketcher.stored, fetch=self._fetch_anywhere)
         self.queries = Queries(self.population, stored)
         self.may_hold_erased = True  # in overwritten records. Whoever purges the store resets this
+        self.positions = [0] * manifest.partitions  # the next offsets to read in the sketches topic
+
+    @property
+    def nbytes(self) -> int:
+        return self.store.nbytes
 
     def load(self, progress: Callable[[float], None], only: IdColumn | None = None) -> None:
         """Read every stored sketch into memory, or `only` those of some users."""
-        sketcher, partitions = self.population.sketcher, self.manifest.partitions
+        sketcher, partitions = self.sketcher, self.manifest.partitions
         try:
             if only is not None:
                 keys = sketcher.keys_of(only.to_bytes())
                 found = {key: it for key, it in zip(keys, self._fetch_anywhere(keys), strict=True) if it}
                 self.population.load(sketcher.read(dict(found), fetch_nothing))
                 return
+            for partition, position in self.store.positions().items():
+                self.positions[partition] = position
             for partition in range(partitions):
                 for stored in self.store.scan(sketches_prefix(partition), SLICE):
                     self.population.load(sketcher.read(stored, fetch_nothing), partition)
@@ -60,16 +68,27 @@ class State:
         found = (self.fetcher(partition)(keys) for partition in range(self.manifest.partitions))
         return [next(filter(None, records), None) for records in zip(*found, strict=True)]
 
+    def read(self, records: dict[bytes, bytes | None], partition: int) -> Change:
+        """The change that another worker's records stand for. Raises FormatError."""
+        return self.sketcher.read(records, self.fetcher(partition))
+
     def commit(self, change: Change, partition: int) -> Array:
         """Store a change and show it to queries. Returns the users whose profile changed."""
-        with self.population.lock:
+        self.may_hold_erased = self.may_hold_erased or any(
+            record is None or record[_MARK] != _NEVER_ERASED for record in change.records.values()
+        )
+        with self.population.between_queries():
             if change.records:
                 self.store.write(sketches_prefix(partition), change.records)
-            self.may_hold_erased = self.may_hold_erased or any(
-                record is None or record[_MARK] != _NEVER_ERASED for record in change.records.values()
-            )
             return self.population.load(change, partition)
 
+    def set_position(self, partition: int, position: int) -> None:
+        self.store.set_position(partition, position)
+        self.positions[partition] = position
+
+    def release_write_buffer(self) -> None:
+        self.store.release_write_buffer()
+
     def close(self) -> None:
-        with self.population.lock:
+        with self.population.between_queries():
             self.store.close()

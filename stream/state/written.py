@@ -25,7 +25,7 @@ _decode = msgspec.json.Decoder(NeighborList).decode
 class WrittenLists:
     def __init__(self, state: State) -> None:
         self._state, self._store = state, state.store
-        self._keys_of = state.population.sketcher.keys_of
+        self._keys_of = state.sketcher.keys_of
         self._debts = {key: user for found in self._store.scan(DEBTS, SLICE) for key, user in found.items()}
 
     @property
@@ -84,7 +84,7 @@ class WrittenLists:
             return set()
         ids, fetch = absent.to_bytes(), self._state.fetcher(0)
         records = fetch(self._keys_of(ids))
-        nameless = population.sketcher.decode(records).users.lengths == 0
+        nameless = self._state.sketcher.decode(records).users.lengths == 0
         # An erase leaves a record without an ID, unless its time is before the window.
         return {
             user

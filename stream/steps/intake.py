@@ -13,7 +13,7 @@ from stream.steps.partitioning import partitions_of
 
 QUOTED_BYTES = 1024
 # Events routed at once: few enough for the processor's cache.
-_ROUTED_AT_ONCE = 65_536
+ROUTED_AT_ONCE = 65_536
 
 
 class Rejected(msgspec.Struct, kw_only=True):
@@ -47,8 +47,8 @@ def rejected_record(
 class IntakeBatch:
     """What a stretch of input has given so far."""
 
-    def __init__(self, partitions: int) -> None:
-        self._partitions = partitions
+    def __init__(self, partitions: int, routed_at_once: int = ROUTED_AT_ONCE) -> None:
+        self._partitions, self._routed_at_once = partitions, routed_at_once
         self._unrouted: list[Events] = []
         self._unrouted_count = 0
         self._arrived = LATEST
@@ -75,7 +75,7 @@ class IntakeBatch:
         self._arrived = min(self._arrived, arrived)
         self._unrouted.append(events)
         self._unrouted_count += events.size
-        if self._unrouted_count >= _ROUTED_AT_ONCE:
+        if self._unrouted_count >= self._routed_at_once:
             self.route()
 
     def route(self) -> None:

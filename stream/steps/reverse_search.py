@@ -15,21 +15,17 @@ _LISTS_AT_ONCE = 32_768
 
 
 class ReverseSearch:
-    def __init__(self, challengers: Array, users: Array, since: float) -> None:
-        self._challengers = challengers
+    def __init__(self, changed: Array, users: Array, since: float) -> None:
+        self._changed = changed
         self.remaining = users  # whose lists are still to be checked
         self.since = since
 
     @staticmethod
-    def pays(population: Population, challengers: int) -> bool:
-        return population.search_settings.search == "scan" and challengers * _RARITY <= population.size
+    def pays(population: Population, changed: int) -> bool:
+        return population.search_settings.search == "scan" and changed * _RARITY <= population.size
 
     def advance(self, population: Population, floors: Array) -> Array:
-        """Check more lists, given each one's lowest score. Returns those that a challenger would enter."""
+        """Check more lists, given each one's lowest score. Returns those that a changed user would enter."""
         users, self.remaining = np.split(self.remaining, [_LISTS_AT_ONCE])
-        counts = population.profiles.heads["count"]
-        users, challengers = users[counts[users] > 0], self._challengers[counts[self._challengers] > 0]
-        # Built for each slice, since profiles and item numbers may change in between.
-        index = population.index_over(challengers)
-        best = index.search(population.profiles, users, 1, selves=users, threads=population.threads)
-        return users[best.scores[:, 0] > floors[users]]
+        users = users[population.is_present(users)]
+        return users[population.best_scores(users, self._changed) > floors[users]]

@@ -1,11 +1,12 @@
 """Running every step once on made-up ratings, so that no kernel is compiled while users wait."""
 
 import dataclasses
+import itertools
 
 import msgspec
 
-from sketchcf.events import ReadingClock
-from sketchcf.population import Population, PostingsIndex
+from sketchcf.events import NEVER, ReadingClock
+from sketchcf.population import Population, sketch_batch
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.sketch import Batch
@@ -20,7 +21,7 @@ def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings)
     # Sizes do not change which kernels run, and a tiny k lets a user drop items.
     tiny = dataclasses.replace(sketch, k=2), dataclasses.replace(search, threads=1, lsh_bands=2, lsh_rows=1)
     population = Population(*tiny)
-    matcher, records = Matcher(population, lists, 2), dict[bytes, bytes | None]()
+    matcher, records = Matcher(population, lists, 2, itertools.count(1).__next__), dict[bytes, bytes | None]()
     matcher.adopt([0, 1])
     decoder, clock = make_decoder(FormatSettings()), ReadingClock()
 
@@ -38,7 +39,7 @@ def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings)
         batch.add(decoder.decode([*rows], None, clock.advance(len(rows))), len(rows), 0, [])
         batch.route()
         for packed in batch.packed.values():
-            for change in population.sketcher.apply(Batch(unpack(packed[0]).events), fetch):
+            for change in sketch_batch(population, Batch(unpack(packed[0]).events), fetch, NEVER):
                 records.update(change.records)
                 matcher.note(population.load(change))
         if done := matcher.search(8):
@@ -46,9 +47,7 @@ def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings)
             matcher.remember(dict(zip(done.keys, done.values, strict=True)))
         queries.predict("1", "c")
     population.sketcher.read(records, fetch)
-    if sketch.scheme == "bottom-k" and search.search == "scan":  # ratings can become sparse at any time
-        members = population.members()
-        PostingsIndex(population.table, population.items, members).search(population.profiles, members, 1)
+    population.compile_indexes()
     queries.similarity("1", 2)
     if sketch.seen_filter:
         queries.recommend("1")

@@ -1,78 +1,86 @@
-"""Keeping the state in step with the sketches topic."""
+"""Reading the sketches that other workers commit."""
 
-import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
+from typing import NamedTuple
 
 from sketchcf.sketch import KEY_BYTES, SLICE, Change, FormatError
 from stream.deployment.deployment import Deployment
 from stream.deployment.settings_topic import START_ANEW
 from stream.errors import StreamError
 from stream.kafka.cluster import Offsets
-from stream.kafka.reader import Reader
 from stream.state.state import State
-from stream.steps.match import Matcher
+from stream.worker.scheduler import Timer
 
-_BATCH_SECONDS = 0.25
 _BATCH_RECORDS = 20_000
 
 
-class Follower:
-    """Reads every partition except those that this worker writes, whose commits it is handed."""
+class Committed(NamedTuple):
+    """Changes that one partition of the sketches topic holds, and the state is still to take in."""
 
-    def __init__(self, deployment: Deployment, state: State, matcher: Matcher) -> None:
-        self._state, self._matcher = state, matcher
-        self._topic = deployment.names.sketches
-        remedy = (
+    partition: int
+    changes: Iterable[Change]
+    position: int | None  # just after them, if any was written
+    events: int = 0  # that this worker applied to make them
+    arrived: int | None = None  # the oldest of those
+
+
+class Follower:
+    """Reads every partition except those that this worker writes."""
+
+    def __init__(self, deployment: Deployment, state: State) -> None:
+        self._state, self._topic = state, deployment.names.sketches
+        self._reader = deployment.reader(
             f"Kafka has lost sketches. Keep {state.directory}, which may hold their last copy. "
             f"Bring back the broker's disk, or {START_ANEW}"
         )
-        self.reader = Reader(deployment.cluster, deployment.names.owner_group, remedy)
-        stored = state.store.positions()
-        self.positions: Offsets = {it: stored.get(it[1], 0) for it in deployment.partitions_of(self._topic)}
-        self.reader.start(self.positions)
-        self.has_backlog = False
+        self.was_cut_short = False
+        self.release(range(deployment.partitions))
 
-    def pause(self, partitions: Collection[int]) -> None:
-        self.reader.stop((self._topic, number) for number in partitions)
+    @property
+    def is_settled(self) -> bool:
+        return self._reader.is_at_end()
 
-    def resume(self, partitions: Collection[int]) -> None:
-        paused = {(self._topic, number) for number in partitions} - self.reader.positions.keys()
-        self.reader.start({partition: self.positions[partition] for partition in paused})
+    def has_reached(self, ends: Offsets) -> bool:
+        """A partition that this worker writes has no committed record that it lacks."""
+        return all(self._reader.positions.get(partition, end) >= end for partition, end in ends.items())
 
-    def step(self) -> bool:
-        """Take in what other workers have committed. Returns whether there was anything."""
+    def lag(self) -> int:
+        return self._reader.lag()
+
+    def adopt(self, starts: Mapping[int, int]) -> None:
+        self._reader.stop((self._topic, number) for number in starts)
+
+    def release(self, numbers: Collection[int]) -> None:
+        stored = {(self._topic, number): self._state.positions[number] for number in numbers}
+        self._reader.start({it: at for it, at in stored.items() if it not in self._reader.positions})
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def step(self, is_time_up: Timer) -> list[Committed]:
         latest: dict[int, dict[bytes, bytes | None]] = defaultdict(dict)
-        deadline, count, self.has_backlog = time.monotonic() + _BATCH_SECONDS, 0, False
-        for chunk in self.reader.chunks(slack=SLICE):
+        count, self.was_cut_short = 0, False
+        for chunk in self._reader.chunks(slack=SLICE):
             for message in chunk:
                 # Any other record is there only to close a segment.
                 if len(key := message.key() or b"") == KEY_BYTES:
                     latest[message.partition() or 0][key] = message.value()
             count += len(chunk)
-            if count >= _BATCH_RECORDS or time.monotonic() > deadline:
-                self.has_backlog = True
+            if count >= _BATCH_RECORDS or is_time_up():
+                self.was_cut_short = True
                 break
-        for (_, number), position in self.reader.positions.items():
-            if position != self.positions[self._topic, number]:
-                self.commit(number, self._changes(number, latest[number]), position)
-        return count > 0
+        return [
+            Committed(number, self._changes(number, latest[number]), position)
+            for (_, number), position in self._reader.positions.items()
+            if position != self._state.positions[number]
+        ]
 
-    def commit(
-        self, partition: int, changes: Iterable[Change], position: int | None, event_time: float = 0
-    ) -> None:
-        """Apply committed changes, which end just before `position`."""
-        for change in changes:
-            self._matcher.note(self._state.commit(change, partition), event_time)
-        if position is not None:
-            self._state.store.set_position(partition, position)
-            self.positions[self._topic, partition] = position
-
-    def _changes(self, partition: int, records: dict[bytes, bytes | None]) -> Iterable[Change]:
+    def _changes(self, partition: int, records: dict[bytes, bytes | None]) -> Iterator[Change]:
         rest = iter(records.items())
         while some := dict(islice(rest, SLICE)):
             try:
-                yield self._state.population.sketcher.read(some, self._state.fetcher(partition))
+                yield self._state.read(some, partition)
             except FormatError as error:
                 raise StreamError(f"in partition {partition} of {self._topic}, {error}") from None

@@ -1,14 +1,19 @@
-"""The worker's loop. One thread takes the steps in turn; only searching and the API use others."""
+"""The worker's loop. One thread takes the stages in turn; only searching and the API use others.
 
-import logging
+Data flows one way, and only the loop hands it on:
+
+    intake stage -> events topic -> sketch stage -+-> state -> matcher -> match stage -> output
+    other workers' sketches      -> follower     -+
+"""
+
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
+from sketchcf.events import SECOND
 from stream.deployment.deployment import Deployment
 from stream.input.formats import FormatSettings
 from stream.kafka.cluster import Unreachable
-from stream.kafka.reader import has_reached
 from stream.kafka.settings import WorkerSettings
 from stream.kafka.transactions import Transactions
 from stream.observability.metrics import TOPICS
@@ -16,21 +21,17 @@ from stream.observability.status import Status
 from stream.settings import ListSettings
 from stream.state.state import State
 from stream.steps.match import Matcher
-from stream.worker.backlog import Backlog
-from stream.worker.follower import Follower
+from stream.worker.barrier import Barrier, Watermark
+from stream.worker.event_buffer import EventBuffer
+from stream.worker.follower import Committed, Follower
 from stream.worker.intake_stage import IntakeStage
 from stream.worker.maintenance import Maintenance
 from stream.worker.match_stage import MatchStage
 from stream.worker.memory import return_free_memory
 from stream.worker.ownership import Ownership
+from stream.worker.scheduler import Facts, Peers, Round, Scheduler, Task, Tuning
 from stream.worker.sketch_stage import SketchStage
-from stream.worker.watermark import Watermark
 
-log = logging.getLogger(__name__)
-
-# The pause between turns without work grows from the first of these to the second.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.1
-_REPORT_SECONDS, _TRIM_SECONDS = 0.5, 3.0
 # A worker that has been behind on other workers' sketches for this long is not ready.
 _BEHIND_SECONDS = 30.0
 
@@ -43,127 +44,201 @@ class Worker:
         settings: WorkerSettings,
         formats: FormatSettings,
         lists: ListSettings,
+        tuning: Tuning,
         status: Status,
-        closing: ExitStack,
+        stack: ExitStack,
     ) -> None:
-        """Catch up with the sketches topic, and only then ask the group for work."""
-        names, metrics = deployment.names, status.metrics
-        self._state, self._status, self._metrics = state, status, metrics
+        """Catch up with the sketches topic, and only then ask the groups for work."""
+        names, metrics, population = deployment.names, status.metrics, state.population
+        self._state, self._population, self._status, self._metrics = state, population, status, metrics
+        self._health = status.health
+        self._partitions, self._scheduler = deployment.partitions, Scheduler(tuning, time.monotonic)
         metrics.topic_roles = {getattr(names, role): role for role in TOPICS}
         worker_id = f"{names.name}-{settings.worker_id or state.manifest.worker_id}"
         transactions = Transactions(
             deployment.cluster, worker_id, deployment.largest_message, metrics, status.waiting
         )
-        self._matcher = Matcher(state.population, lists, deployment.partitions)
-        self._follower = Follower(deployment, state, self._matcher)
-        closing.callback(self._follower.reader.close)
+        self._matcher = Matcher(population, lists, deployment.partitions, self._scheduler.now)
+        self._follower = stack.enter_context(closing(Follower(deployment, state)))
         self._restore(deployment)
 
-        self._ownership = Ownership(deployment, self._follower, self._matcher, transactions, metrics)
-        closing.callback(self._ownership.close)
-        self._forwarder = IntakeStage(deployment, formats, settings.stop_on_rejects, transactions, metrics)
-        closing.callback(self._forwarder.close)
-        self._applier = SketchStage(names, state, self._ownership, self._follower, transactions, metrics)
-        self._backlog = Backlog(deployment, self._forwarder, self._ownership, self._follower)
-        self._publisher = MatchStage(names.output, self._matcher, self._ownership, transactions, metrics)
-        window = state.population.window
-        steps = self._forwarder, self._ownership, self._applier
-        self._horizon = window and Watermark(window, deployment, *steps)
-        self._chores = Maintenance(deployment, state, transactions, self._ownership, self._follower, metrics)
-        closing.callback(self._chores.close)
-        self._last_change = self._next_report = 0.0
-        self._trim_at: float | None = None
-        self._was_settled = False
+        owners = stack.enter_context(
+            closing(deployment.join(names.owner_group, [names.events], transactions, metrics))
+        )
+        readers = stack.enter_context(
+            closing(deployment.join(names.intake_group, names.input, transactions, metrics))
+        )
+        self._ownership = ownership = Ownership(deployment, owners)
+        self._intake = IntakeStage(
+            deployment, readers, formats, settings.stop_on_rejects, tuning, transactions, metrics
+        )
+        self._events = EventBuffer(deployment, tuning)
+        self._sketch = SketchStage(names, state, self._events, ownership, transactions, metrics)
+        self._match = MatchStage(deployment, self._matcher, ownership, transactions, metrics)
+        self._maintenance = Maintenance(deployment, state, transactions, metrics)
+        for part in self._intake, self._events, self._match, self._maintenance:
+            stack.callback(part.close)
+        self._peers = Barrier(deployment, readers, owners, self._follower.has_reached)
+        self._watermark = Watermark(
+            population, Barrier(deployment, readers, owners, self._follower.has_reached)
+        )
+        self._worked = self._is_settled = False
         self._current_at: float | None = None  # when this worker last had everyone's sketches
 
     def run(self, stop: threading.Event) -> None:
-        pause = _SHORTEST_PAUSE
+        scheduler = self._scheduler
         while not stop.is_set():
-            worked = self._turn()
-            self._report(worked)
-            pause = _SHORTEST_PAUSE if worked else min(_LONGEST_PAUSE, 1.1 * pause)
-            if worked:
-                self._trim_at = self._trim_at or time.monotonic() + _TRIM_SECONDS
-            self._trim()
-            if not worked:
-                self._forwarder.reader.wait(pause)
+            self._worked = False
+            for name, stage in (
+                ("follow", self._follow),
+                ("intake", self._take_input),
+                ("sketch", self._apply_events),
+            ):
+                with self._metrics.timing(name):
+                    stage()
+            with self._metrics.timing("match"):
+                scheduler.match(self._facts(), self._publish)
+            scheduler.run_if_due(Task.MAINTENANCE, self._maintain)
+            self._take_stock()
+            if pause := scheduler.pause(self._worked):
+                self._intake.wait(pause)
 
-    def _trim(self) -> None:
-        now = time.monotonic()
-        if self._trim_at and (self._was_settled or now > self._trim_at):
-            if self._was_settled:
-                self._state.store.release_write_buffer()
-            return_free_memory()
-            self._trim_at = None if self._was_settled else now + _TRIM_SECONDS
+    def _facts(self) -> Facts:
+        return Facts(
+            input_cut_short=self._intake.was_cut_short,
+            input_lags=self._intake.lags,
+            decoder_is_down=self._intake.decoder_is_down,
+            events_overflow=self._sketch.overflows,
+            buffered_users=self._sketch.buffered_users,
+            sketches_cut_short=self._follower.was_cut_short,
+            has_peers=len(self._ownership.active) < self._partitions,
+            peers_wait_at=self._peers.waits_at,
+            lists_wait=not self._matcher.is_settled,
+            changed_users=self._matcher.changed_users,
+        )
 
-    def _turn(self) -> bool:
-        timing = self._metrics.timing
-        with timing("follow"):
-            changed = self._follower.step()
-            worked = self._ownership.step()
-        with timing("intake"):
-            worked |= self._forwarder.step()
-        with timing("sketch"):
-            self._ownership.inbox.expect(self._forwarder.forwarded)
-            self._backlog.step(self._forwarder.has_backlog, self._applier.is_flooded)
-            changed |= self._applier.step(self._forwarder.has_backlog or self._backlog.is_at_intake)
-            if self._horizon:
-                self._horizon.step()
-            if changed:
-                self._last_change = time.monotonic()
-                self._state.population.tidy_items()
-        with timing("match"):
-            backlog = self._applier.has_backlog or self._follower.has_backlog or self._backlog.is_passing
-            worked |= self._publisher.step(backlog, self._last_change)
-        self._chores.step()
-        return worked or changed
+    def _follow(self) -> None:
+        self._store(self._follower.step(self._scheduler.reading_timer()), are_own=False)
+        self._release_lost()
+        self._match.claim(self._ownership.claim())
+        if claims := self._ownership.claims:
+            self._worked |= self._match.read_back(self._scheduler.reading_timer())
+            ready = [
+                number
+                for number, claim in claims.items()
+                if self._follower.has_reached(claim.sketches) and self._match.has_read_back(number, claim)
+            ]
+            if ready:
+                starts, self._worked = self._ownership.activate(ready), True
+                for part in self._follower, self._sketch, self._match:
+                    part.adopt(starts)
+
+    def _release_lost(self) -> None:
+        if lost := self._ownership.lost():
+            for part in self._follower, self._sketch, self._match:
+                part.release(lost)
+
+    def _take_input(self) -> None:
+        self._intake.follow_assignment()
+        if self._scheduler.takes_input(self._facts()):
+            forwarded = self._intake.step(self._scheduler.transaction_timer(), self._scheduler.now())
+            self._events.expect(forwarded)
+            self._worked |= bool(forwarded) or self._intake.was_cut_short
+
+    def _apply_events(self) -> None:
+        scheduler = self._scheduler
+        match scheduler.about_peers(self._facts()):
+            case Peers.RESTART:
+                self._peers.restart()
+            case Peers.CANCEL:
+                self._peers.cancel()
+            case Peers.POLL:
+                scheduler.run_if_due(Task.BARRIER, self._peers.poll)
+        scheduler.run_if_due(Task.WATERMARK, lambda: self._watermark.advance(list(self._ownership.active)))
+        if self._sketch.plan(scheduler.gathers(self._facts()), self._watermark.horizon):
+            if not scheduler.backlog(self._facts()):
+                scheduler.run_if_due(Task.SAMPLE, self._sketch.sample_predictions)
+            self._store(
+                self._sketch.apply(self._watermark.horizon, scheduler.transaction_timer()), are_own=True
+            )
+        self._release_lost()
+
+    def _publish(self, plan: Round) -> int:
+        searched = self._match.step(plan, self._scheduler.transaction_timer())
+        self._worked |= searched > 0
+        return searched
+
+    def _maintain(self) -> None:
+        active, is_complete = self._ownership.active, self._ownership.is_complete
+        self._maintenance.step(active, is_complete, is_current=not self._follower.was_cut_short)
+
+    def _store(self, commits: list[Committed], are_own: bool) -> None:
+        """Only committed sketches reach the state, so an aborted transaction leaves nothing to undo."""
+        metrics = self._metrics
+        for partition, changes, position, events, arrived in commits:
+            metrics.settled.set(0)  # before the counts move, or a reader could take them for final
+            ignored = 0
+            for change in changes:
+                self._matcher.note(self._state.commit(change, partition), (arrived or 0) / SECOND)
+                ignored += change.ignored
+            if position is not None:
+                self._state.set_position(partition, position)
+            metrics.events.labels("accepted").inc(events - ignored)
+            metrics.events.labels("ignored").inc(ignored)
+            metrics.applied.inc(events)
+        if commits:
+            self._worked = True
+            self._scheduler.note_sketches(are_own)
+            self._population.tidy_items()
 
     def _restore(self, deployment: Deployment) -> None:
-        follower, population = self._follower, self._state.population
-        ends = None
+        ends, positions = None, self._state.positions
         while ends is None:
             self._status.waiting()
             with suppress(Unreachable):
-                ends = deployment.cluster.ends(follower.positions, stable=True)
-        first, last = sum(follower.positions.values()), sum(ends.values())
-        while not has_reached(follower.positions, ends):
+                ends = deployment.ends(deployment.names.sketches, stable=True)
+        first, last = sum(positions), sum(ends.values())
+        while not self._follower.has_reached(ends):
             with self._metrics.timing("follow"):
-                if not follower.step():
-                    time.sleep(_SHORTEST_PAUSE)
-            population.tidy_items()
-            self._metrics.users.set(population.size)
-            self._status.restoring("Kafka", (sum(follower.positions.values()) - first) / max(1, last - first))
-        self._status.restored(population.size)
+                self._store(commits := self._follower.step(self._scheduler.reading_timer()), are_own=False)
+            self._metrics.users.set(self._population.size)
+            self._status.restoring("Kafka", (sum(positions) - first) / max(1, last - first))
+            time.sleep(self._scheduler.pause(bool(commits)))
+        self._status.restored(self._population.size)
 
-    def _report(self, worked: bool) -> None:
-        metrics, now = self._metrics, time.monotonic()
-        self._status.health.beat()
-        if worked:
-            metrics.settled.set(0)
-            self._was_settled = False
-        if now < self._next_report and (worked or self._was_settled or not self._matcher.is_settled):
-            return
-        self._next_report = now + _REPORT_SECONDS
-        parts = self._forwarder, self._applier, self._matcher, self._horizon
-        settled = self._ownership.is_complete and self._follower.reader.is_at_end()
-        settled &= not worked and all(part.is_settled for part in parts if part)
-        if settled and not self._was_settled:
-            metrics.settled_at.set_to_current_time()
-        self._was_settled = settled
-        if not self._follower.has_backlog and (self._current_at or self._ownership.is_complete):
+    def _take_stock(self) -> None:
+        self._health.beat()
+        was_settled, self._is_settled = self._is_settled, not self._worked and self._has_nothing_to_do()
+        if self._is_settled and not was_settled:
+            self._metrics.settled_at.set_to_current_time()
+            self._report()
+            self._state.release_write_buffer()
+            return_free_memory()
+        elif not self._is_settled:
+            self._scheduler.run_if_due(Task.TRIM, return_free_memory)
+        self._scheduler.run_if_due(Task.REPORT, self._report)
+        self._metrics.settled.set(self._is_settled)
+
+    def _has_nothing_to_do(self) -> bool:
+        return (
+            self._ownership.is_complete
+            and all(part.is_settled for part in (self._matcher, self._follower, self._intake))
+            and self._sketch.is_settled(self._watermark.horizon)
+            and self._watermark.is_settled(list(self._ownership.active))
+        )
+
+    def _report(self) -> None:
+        metrics, now = self._metrics, self._scheduler.now()
+        if not self._follower.was_cut_short and (self._current_at or self._ownership.is_complete):
             self._current_at = now
-        behind = self._current_at is None or now - self._current_at > _BEHIND_SECONDS
-        self._status.set_ready("catching up" if behind else None)
-
-        population = self._state.population
+        is_behind = self._current_at is None or now - self._current_at > _BEHIND_SECONDS
+        self._status.set_ready("catching up" if is_behind else None)
         waiting, oldest = self._matcher.waiting()
         metrics.lists_waiting.set(waiting)
         metrics.oldest_waiting.set(oldest)
-        metrics.lag.labels("input").set(self._forwarder.lag())
-        metrics.lag.labels("events").set(self._ownership.inbox.lag())
-        metrics.lag.labels("sketches").set(self._follower.reader.lag())
-        metrics.users.set(population.size)
+        for topic, part in ("input", self._intake), ("events", self._events), ("sketches", self._follower):
+            metrics.lag.labels(topic).set(part.lag())
+        metrics.users.set(self._population.size)
         metrics.partitions.set(len(self._ownership.active))
-        metrics.index_bytes.set(population.nbytes + self._matcher.nbytes)
-        metrics.store_bytes.set(self._state.store.nbytes)
-        metrics.settled.set(self._was_settled)
+        metrics.index_bytes.set(self._population.nbytes + self._matcher.nbytes)
+        metrics.store_bytes.set(self._state.nbytes)

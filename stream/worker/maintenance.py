@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 import zlib
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
@@ -11,19 +12,15 @@ from typing import Any
 from stream.deployment.deployment import Deployment
 from stream.deployment.replication import Replication
 from stream.errors import StreamError
-from stream.kafka.cluster import Unreachable, topic_partitions
+from stream.kafka.cluster import Unreachable
 from stream.kafka.topics import TOMBSTONE_SECONDS
 from stream.kafka.transactions import Aborted, Transactions
 from stream.observability.metrics import Metrics
 from stream.state.state import State
 from stream.state.store import StoreError
-from stream.worker.follower import Follower
-from stream.worker.ownership import Ownership
 
 log = logging.getLogger(__name__)
 
-_CHECK_SECONDS = 5.0
-_ASKING_SECONDS = 1.0
 # Under a window, users are removed by tombstones, which a store must read before Kafka drops them.
 STALE_SECONDS = 0.8 * TOMBSTONE_SECONDS
 _SYNC_SECONDS = 600
@@ -32,18 +29,13 @@ _NOBODY = b"sketchcf-no-such-user-5d1c0e7a"
 
 class Maintenance:
     def __init__(
-        self,
-        deployment: Deployment,
-        state: State,
-        transactions: Transactions,
-        ownership: Ownership,
-        follower: Follower,
-        metrics: Metrics,
+        self, deployment: Deployment, state: State, transactions: Transactions, metrics: Metrics
     ) -> None:
-        self._deployment, self._store, self._metrics = deployment, state.store, metrics
-        self._state, self._transactions = state, transactions
-        self._ownership, self._follower, self._windowed = ownership, follower, bool(state.population.window)
-        self._next_check = time.monotonic() + min(_CHECK_SECONDS, deployment.names.roll_seconds)
+        self._deployment, self._cluster, self._names = deployment, deployment.cluster, deployment.names
+        self._state, self._store, self._windowed = state, state.store, state.is_windowed
+        self._transactions, self._metrics = transactions, metrics
+        # Each worker has its own phase, or all would rewrite their stores at once.
+        self._phase = zlib.crc32(state.manifest.worker_id.encode()) / 2**32
         self._replication = Replication(deployment, metrics)
         self._trimmed: dict[int, int] = {}
         self._trimming: list[Future[Any]] = []
@@ -51,24 +43,22 @@ class Maintenance:
         self._period = self._current_period()
         self._purge: threading.Thread | None = None
 
-    def step(self) -> None:
-        if time.monotonic() < self._next_check:
-            return
+    def step(self, applied: Mapping[int, int], owns_all_assigned: bool, is_current: bool) -> None:
+        """`applied` has the offsets of this worker's partitions of the events topic."""
         try:
-            self._deployment.check_unchanged(_ASKING_SECONDS)
-            self._replication.check(_ASKING_SECONDS)
-            self._trim_events()
-            self._note_sync()
-            if self._period != self._current_period() and self._ownership.is_complete:
-                self._close_segments()
+            self._deployment.check_unchanged()
+            self._replication.check()
+            self._trim_events(applied)
+            self._note_sync(is_current)
+            if self._period != self._current_period() and owns_all_assigned:
+                self._close_segments(applied)
                 self._purge_store()
                 self._period = self._current_period()
         except Unreachable:
             self._metrics.kafka_up.set(0)
         except Aborted:
             pass
-        self._deployment.cluster.admin.poll(0)
-        self._next_check = time.monotonic() + min(_CHECK_SECONDS, self._deployment.names.roll_seconds)
+        self._cluster.poll()
 
     def close(self) -> None:
         if self._purge and self._purge.is_alive():
@@ -77,13 +67,11 @@ class Maintenance:
 
     def _current_period(self) -> int:
         # By the calendar, so that restarts do not put it off. A little longer than a segment lasts.
-        # Each worker has its own phase, or all would rewrite their stores at once.
-        phase = zlib.crc32(self._state.manifest.worker_id.encode()) / 2**32
-        return int(time.time() / (1.1 * self._deployment.names.roll_seconds) + phase)
+        return int(time.time() / (1.1 * self._names.roll_seconds) + self._phase)
 
-    def _trim_events(self) -> None:
+    def _trim_events(self, applied: Mapping[int, int]) -> None:
         """Delete the events that have been applied."""
-        cluster, topic = self._deployment.cluster, self._deployment.names.events
+        cluster, topic = self._cluster, self._names.events
         if not all(future.done() for future in self._trimming):
             return
         try:
@@ -95,26 +83,25 @@ class Maintenance:
                 log.warning("applied events are not being deleted; retrying", extra={"cause": str(error)})
             self._trimmed, self._trim_failed = {}, True
         self._metrics.deletion_failing.set(self._trim_failed)
-        active = self._ownership.active
-        moved = {(topic, number): at for number, at in active.items() if at > self._trimmed.get(number, 0)}
-        self._trimming = list(cluster.admin.delete_records(topic_partitions(moved)).values()) if moved else []
-        self._trimmed = dict(active)
+        moved = {(topic, number): at for number, at in applied.items() if at > self._trimmed.get(number, 0)}
+        self._trimming = cluster.delete_records(moved)
+        self._trimmed = dict(applied)
 
-    def _note_sync(self) -> None:
+    def _note_sync(self, is_current: bool) -> None:
         if not self._windowed:
             return
         age = time.time() - (self._store.synced_at() or time.time() - _SYNC_SECONDS - 1)
         if age > STALE_SECONDS:
             raise StreamError("this worker has been behind for days and may have missed removals; restart it")
-        if age > _SYNC_SECONDS and not self._follower.has_backlog:
+        if age > _SYNC_SECONDS and is_current:
             self._store.set_synced_at(int(time.time()))
 
-    def _close_segments(self) -> None:
+    def _close_segments(self, active: Collection[int]) -> None:
         """Kafka cleans only closed segments, and only a new record closes one. An aborted one does too.
 
         Consumers that read even those see a tombstone for a user who does not exist.
         """
-        names, active = self._deployment.names, self._ownership.active
+        names = self._names
         if active:
             topics = names.events, names.sketches, names.output
             self._transactions.write_and_abort({(it, n): [(_NOBODY, None)] for it in topics for n in active})

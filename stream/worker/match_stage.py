@@ -2,105 +2,106 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from sketchcf.kernels import Array
+from sketchcf.sketch import FormatError
+from stream.deployment.deployment import Deployment
+from stream.errors import StreamError
 from stream.kafka.cluster import Partition
-from stream.kafka.transactions import GATHERING_SECONDS, Aborted, Records, Transactions
+from stream.kafka.transactions import Aborted, Records, Transactions
 from stream.observability.metrics import Metrics
-from stream.steps.match import Matcher, Round
+from stream.steps.match import Matcher, Update
 from stream.steps.stale_lists import OWN_CHANGE, UNCHECKED
-from stream.worker.ownership import Ownership
+from stream.worker.ownership import Claim, Ownership
+from stream.worker.scheduler import Round, Timer
 
-# A round is sized to take about this long, so that new events do not wait behind it.
-# While none come it may be longer, which is cheaper for each list.
-_ROUND_SECONDS, _QUIET_ROUND_SECONDS = 0.1, 0.6
-# The smallest is for distant brokers, where even an empty transaction takes that long.
-_SMALLEST_ROUND, _LARGEST_ROUND = 512, 8192
-# Under a backlog, lists would be out of date at once, so rounds are this far apart and get this share.
-_BACKLOG_SECONDS, _BACKLOG_SHARE = 5.0, 0.05
-# While events flow, other users' lists get this share of the time. After this long without, all of it.
-_SWEEP_SHARE, _QUIET_SECONDS = 0.4, 1.0
 _PART = 2000  # lists for each thread; fewer would share too little of the index
+_READ_AT_ONCE = 10_000
 _LATENCIES_SAMPLED = 256
 
 
 class MatchStage:
     def __init__(
         self,
-        output: str,
+        deployment: Deployment,
         matcher: Matcher,
         ownership: Ownership,
         transactions: Transactions,
         metrics: Metrics,
     ) -> None:
-        self._transactions, self._threads = transactions, matcher.threads
-        self._output, self._matcher, self._ownership, self._metrics = output, matcher, ownership, metrics
-        self._lists_a_second = 20_000.0
-        self._next_in_backlog: float | None = None
-        self._next_sweep = 0.0
+        self._output, self._matcher, self._metrics = deployment.names.output, matcher, metrics
+        self._ownership, self._transactions = ownership, transactions
+        self._reader = deployment.reader("restart the worker")
 
-    def step(self, backlog: bool, last_change: float) -> bool:
-        """Search and publish one round. Returns whether there was one."""
-        started = time.monotonic()
-        if settled := self._matcher.is_settled:
-            self._next_in_backlog = None
-        elif backlog:
-            self._next_in_backlog = self._next_in_backlog or started + _BACKLOG_SECONDS
-        if settled or (backlog and started < (self._next_in_backlog or 0)):
-            return False
-        quiet = started - last_change > _QUIET_SECONDS
-        short, long = self._lists_a_second * _ROUND_SECONDS, self._lists_a_second * _QUIET_ROUND_SECONDS
-        # A new event's list would take its turn behind those of the users who have changed anyway.
-        fitting = long if quiet else short if backlog else max(short, min(long, self._matcher.changed_users))
-        size = int(min(_LARGEST_ROUND, max(_SMALLEST_ROUND, fitting)))
-        sweep = quiet or started >= self._next_sweep
-        users = self._matcher.choose(size, UNCHECKED if sweep else OWN_CHANGE)
-        searched = 0 if users is None else self._publish(users)
-        spent = time.monotonic() - started
-        # A round may have to build the index anew, which takes long among many users.
-        self._next_in_backlog = started + max(_BACKLOG_SECONDS, spent / _BACKLOG_SHARE) if backlog else None
-        if users is None:
-            return False
-        if searched >= min(size // 2, _PART):
-            self._lists_a_second = max(self._lists_a_second / 2, searched / spent)
-        if sweep:
-            self._next_sweep = started + min(spent, 2 * _ROUND_SECONDS) / _SWEEP_SHARE
-        return True
+    def claim(self, claims: Mapping[int, Claim]) -> None:
+        self._reader.start({(self._output, number): it.output.start for number, it in claims.items()})
 
-    def _publish(self, users: Array) -> int:
-        """Returns how many lists were searched. Kafka takes each part while the next one is."""
-        parts: list[Round] = []
-        started, count = time.monotonic(), len(users) // (_PART * self._threads)
+    def read_back(self, is_time_up: Timer) -> bool:
+        """Learn what was last published, so that nothing already true is published again."""
+        latest: dict[bytes, bytes | None] = {}
+        for chunk in self._reader.chunks(slack=2 * len(self._reader.positions)):
+            latest.update((key, message.value()) for message in chunk if (key := message.key()))
+            if is_time_up() or len(latest) > _READ_AT_ONCE:
+                break
         try:
-            for some in np.array_split(users, max(1, count)):
-                parts.append(self._matcher.search_for(some))
-                if parts[-1].keys:
-                    self._transactions.send(self._records(parts[-1]))
-                if time.monotonic() - started > GATHERING_SECONDS:
+            self._matcher.remember(latest)
+        except FormatError as error:
+            raise StreamError(
+                f"in the topic {self._output}, {error}; only sketchcf may write there. "
+                "Delete the topic and restart the workers, which publish every list again"
+            ) from None
+        return bool(latest)
+
+    def has_read_back(self, number: int, claim: Claim) -> bool:
+        return self._reader.positions[self._output, number] >= claim.output.stop
+
+    def adopt(self, starts: Mapping[int, int]) -> None:
+        self._reader.stop((self._output, number) for number in starts)
+        self._matcher.adopt(starts, just_published=True)
+
+    def release(self, numbers: Collection[int]) -> None:
+        self._reader.stop((self._output, number) for number in numbers)
+        self._matcher.release(numbers)
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def step(self, plan: Round, is_time_up: Timer) -> int:
+        """Returns how many lists were searched. Kafka takes each part while the next one is."""
+        users = self._matcher.choose(plan.searches, UNCHECKED if plan.sweep else OWN_CHANGE)
+        if users is None:
+            return 0
+        updates: list[Update] = []
+        try:
+            for some in np.array_split(users, max(1, len(users) // (_PART * self._matcher.threads))):
+                updates.append(self._matcher.search_for(some))
+                if updates[-1].keys:
+                    self._transactions.send(self._records(updates[-1]))
+                if is_time_up():
                     break
-            if written := {number for part in parts for number in part.partitions}:
-                self._ownership.commit({}, {number: self._ownership.active[number] for number in written})
+            if written := {number for update in updates for number in update.partitions}:
+                self._ownership.commit({number: self._ownership.active[number] for number in written})
         except Aborted:
             return 0
         finally:
             self._transactions.abandon()
-        for part in parts:
-            self._account_for(part)
-        return sum(len(part.searched) for part in parts)
+        for update in updates:
+            self._account_for(update)
+        return sum(len(update.searched) for update in updates)
 
-    def _records(self, done: Round) -> Records:
+    def _records(self, update: Update) -> Records:
         records: dict[Partition, list[tuple[bytes | None, bytes | None]]] = defaultdict(list)
-        for number, key, value in zip(done.partitions, done.keys, done.values, strict=True):
+        for number, key, value in zip(update.partitions, update.keys, update.values, strict=True):
             records[self._output, number].append((key, value))
         return records
 
-    def _account_for(self, done: Round) -> None:
-        latencies = self._matcher.commit(done)
+    def _account_for(self, update: Update) -> None:
+        latencies = np.maximum(time.time() - self._matcher.commit(update), 0)
         for latency in latencies[:: 1 + len(latencies) // _LATENCIES_SAMPLED].tolist():
             self._metrics.publish_latency.observe(latency)
-        deleted = done.values.count(None)
+        deleted = update.values.count(None)
         self._metrics.lists.labels("deleted").inc(deleted)
-        self._metrics.lists.labels("published").inc(len(done.keys) - deleted)
-        self._metrics.lists.labels("suppressed").inc(len(done.searched) - len(done.keys))
+        self._metrics.lists.labels("published").inc(len(update.keys) - deleted)
+        self._metrics.lists.labels("suppressed").inc(len(update.searched) - len(update.keys))

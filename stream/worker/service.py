@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sketchcf.population import check_bands
 from sketchcf.queries import Queries
@@ -24,8 +24,11 @@ from stream.steps.warm_up import warm_up
 from stream.worker.loop import Worker
 from stream.worker.maintenance import STALE_SECONDS
 from stream.worker.memory import keep_little_free_memory
+from stream.worker.scheduler import Tuning
 
 log = logging.getLogger(__name__)
+
+_USUAL_TUNING = Tuning()
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ def run_worker(
     settings: ServiceSettings,
     stop: threading.Event,
     serving: Callable[[Queries, Status], AbstractContextManager[object]] | None = None,
+    tuning: Tuning = _USUAL_TUNING,
 ) -> None:
     """Run until `stop` is set. `serving` is entered once there are sketches to query."""
     status, names, sketch = Status(stop), settings.topics, settings.sketch
@@ -72,8 +76,8 @@ def run_worker(
             "started", extra={"metrics": metrics_url, "input": list(names.input), "output": names.output}
         )
         warm_up(sketch, settings.search, settings.lists)
-        Worker(deployment, state, settings.worker, settings.formats, settings.lists, status, closing).run(
-            stop
-        )
+        tuning = replace(tuning, maintenance=min(tuning.maintenance, names.roll_seconds))
+        options = settings.worker, settings.formats, settings.lists, tuning
+        Worker(deployment, state, *options, status, closing).run(stop)
         status.set_ready("stopping")
     log.info("stopped")

@@ -1,26 +1,26 @@
-"""The sketch step on Kafka: from the events topic to the sketches topic."""
+"""The sketch step on Kafka: from the events topic to the sketches topic.
 
-import time
-from collections import defaultdict
+A pass applies each partition that has work, in as many transactions as their size asks for.
+"""
 
-from sketchcf.events import NEVER, SECOND
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from sketchcf.events import OP_BITS, RATE
 from sketchcf.sketch import Change
 from stream.kafka.reader import OffsetGone
 from stream.kafka.settings import TopicSettings
-from stream.kafka.transactions import GATHERING_SECONDS, Aborted, InDoubt, Transactions
+from stream.kafka.transactions import Aborted, InDoubt, Transactions
 from stream.observability.metrics import Metrics
 from stream.state.state import State
-from stream.worker.follower import Follower
+from stream.worker.event_buffer import EventBuffer
+from stream.worker.follower import Committed
 from stream.worker.ownership import Ownership
-from stream.worker.sampling import PredictionSampler
+from stream.worker.scheduler import Timer
 
-# A batch rewrites every sketch that it touches, so under a backlog events pile up first. The wait grows
-# with the users, or rewriting them would take an ever larger share of the time.
-_PILE_SECONDS_FOR_A_USER = 150e-6
-_LEAST_PILE_SECONDS, _MOST_PILE_SECONDS = 30.0, 300.0
-_SLOW_SECONDS = 3.0  # for a transaction
 _FETCH_SECONDS = 0.5
-_EXPIRED_AT_ONCE = 10_000
+_SAMPLED_RATINGS = 4
 
 
 class SketchStage:
@@ -28,125 +28,118 @@ class SketchStage:
         self,
         names: TopicSettings,
         state: State,
+        events: EventBuffer,
         ownership: Ownership,
-        follower: Follower,
         transactions: Transactions,
         metrics: Metrics,
     ) -> None:
-        self._names, self._state, self._metrics = names, state, metrics
-        self._ownership, self._inbox = ownership, ownership.inbox
-        self._follower, self._transactions = follower, transactions
-        self._sampler = PredictionSampler(state.queries, metrics)
-        self._piling_since: float | None = None
-        self._queue: list[int] = []  # partitions still to be applied in the present pass
-        self.horizons: dict[int, int] = defaultdict(lambda: NEVER)
-        self.is_flooded = False  # more events wait than all piles have room for
-        self.has_backlog = False
+        self._names, self._state, self._events, self._metrics = names, state, events, metrics
+        self._population, self._queries, self._buffers = state.population, state.queries, events.buffers
+        self._ownership, self._transactions = ownership, transactions
+        self._pass: list[int] = []  # partitions still to be applied
+        self._is_flooded = False  # more events wait than the buffers have room for
 
     @property
-    def is_settled(self) -> bool:
-        return not self._unfinished() and self._inbox.is_at_end
+    def overflows(self) -> bool:
+        return self._is_flooded or bool(self._pass)
 
-    def step(self, more_is_coming: bool) -> bool:
-        """Apply waiting events in one transaction. Returns whether there was work."""
-        self._queue = [number for number in self._queue if number in self._ownership.active]
+    @property
+    def buffered_users(self) -> int:
+        """Only one partition may have been read whole, so it stands for the others."""
+        return len(self._buffers) * max((it.batch.users.size for it in self._buffers.values()), default=0)
+
+    def is_settled(self, horizon: int) -> bool:
+        return not self._with_work(horizon) and self._events.is_at_end
+
+    def adopt(self, starts: Mapping[int, int]) -> None:
+        self._events.start(starts)
+
+    def release(self, numbers: Collection[int]) -> None:
+        self._events.stop(numbers)
+        self._pass = [number for number in self._pass if number not in numbers]
+
+    def plan(self, gathers: bool, horizon: int) -> bool:
+        """Read events, unless a pass is under way. Returns whether there are any to apply now."""
         try:
-            self._queue = self._queue or self._next_pass(more_is_coming)
-            if worked := bool(self._queue):
-                self._apply()
+            self._pass = self._pass or self._next_pass(gathers, horizon)
         except OffsetGone:
-            # Most likely this worker was replaced, and the new owner has deleted what it applied.
-            self._ownership.claim_again()
-            return True
-        self.has_backlog = self.is_flooded or more_is_coming or bool(self._queue)
-        return worked
+            self._start_over()
+        return bool(self._pass)
 
-    def _next_pass(self, more_is_coming: bool) -> list[int]:
-        """The partitions to apply now, in order."""
-        inbox = self._inbox
-        self.is_flooded = inbox.read_all()
-        by_weight = sorted(inbox.piles, key=lambda number: -inbox.piles[number].weight)
-        if not (numbers := by_weight if self.is_flooded else self._unfinished()):
-            self._piling_since = None
-            return []
-        self._piling_since = self._piling_since or time.monotonic()
-        may_wait = more_is_coming and time.monotonic() - self._piling_since < self._pile_seconds()
-        # The heaviest pile stands for the others, which are left in Kafka.
-        if may_wait and not (self.is_flooded and inbox.read_one(numbers[0])):
-            return []
-        if self.is_flooded:
-            inbox.ask_for_ends()
-        self._piling_since = None
-        return numbers
+    def sample_predictions(self) -> None:
+        """Predict a few of the ratings that are about to be applied, for the metric of live error."""
+        if events := self._buffers[self._pass[0]].first_events:
+            rated = np.flatnonzero(events.ops & OP_BITS == RATE)
+            some = events.take(np.random.default_rng().permutation(rated)[:_SAMPLED_RATINGS])
+            for user, item, rating in zip(
+                some.users.to_text(), some.items.to_text(), some.ratings, strict=True
+            ):
+                if user in self._queries:
+                    error = self._queries.predict(user, item).rating - float(rating)
+                    self._metrics.prediction_error.observe(error**2)
 
-    def _pile_seconds(self) -> float:
-        piles = self._inbox.piles.values()
-        users = len(piles) * max(pile.batch.users.size for pile in piles)  # only one may have been read whole
-        return min(_MOST_PILE_SECONDS, max(_LEAST_PILE_SECONDS, _PILE_SECONDS_FOR_A_USER * users))
-
-    def _unfinished(self) -> list[int]:
-        window = self._state.population.window
-        return [
-            number
-            for number, pile in self._inbox.piles.items()
-            if pile.end != pile.start or (window and window.due(self.horizons[number], number, 1))
-        ]
-
-    def _apply(self) -> None:
-        inbox, changes = self._inbox, dict[int, list[Change]]()
+    def apply(self, horizon: int, is_time_up: Timer) -> list[Committed]:
+        """Apply the next partitions of the pass in one transaction."""
         try:
-            self._send_sketches(changes)
-            ends = self._ownership.commit({}, {number: inbox.piles[number].end for number in changes})
+            changes = self._send_sketches(horizon, is_time_up)
+            ends = self._ownership.commit({number: self._buffers[number].end for number in changes})
+        except OffsetGone:
+            self._start_over()
+            return []
         except Aborted as failure:
-            inbox.resize(slow=isinstance(failure, InDoubt) or self._transactions.seconds > _SLOW_SECONDS)
-            inbox.start(self._ownership.active)  # so that they are read again, under the new limit
-            self._queue = []
-            return
+            self._events.resize(slow=isinstance(failure, InDoubt) or self._transactions.was_slow)
+            self._events.start(self._ownership.active)  # so that they are read again, under the new limit
+            self._pass = []
+            return []
         finally:
             self._transactions.abandon()
-        inbox.resize(slow=self._transactions.seconds > _SLOW_SECONDS)
-        self._metrics.settled.set(0)  # before the counts move, or a reader could take them for final
+        self._events.resize(slow=self._transactions.was_slow)
+        self._pass = self._pass[len(changes) :]
+        committed = []
         for number, some in changes.items():
-            pile, position = inbox.take(number), ends.get((self._names.sketches, number))
-            self._follower.commit(number, some, position, pile.arrived / SECOND if pile.batch.size else 0)
-            self._queue.remove(number)
-            ignored = sum(change.ignored for change in some)
-            self._metrics.events.labels("accepted").inc(pile.batch.size - ignored)
-            self._metrics.events.labels("ignored").inc(ignored)
-            self._metrics.applied.inc(pile.batch.size)
-            self._metrics.rejections.labels("malformed").inc(len(pile.rejected))
+            applied, position = self._events.take(number), ends.get((self._names.sketches, number))
+            self._metrics.rejections.labels("malformed").inc(len(applied.rejected))
+            arrived = applied.arrived if applied.batch.size else None
+            committed.append(Committed(number, some, position, applied.batch.size, arrived))
+        return committed
 
-    def _send_sketches(self, changes: dict[int, list[Change]]) -> None:
+    def _start_over(self) -> None:
+        """Most likely this worker was replaced, and the new owner has deleted what it applied."""
+        self._ownership.give_up(list(self._ownership.active))
+
+    def _next_pass(self, gathers: bool, horizon: int) -> list[int]:
+        self._is_flooded = self._events.read_all()
+        if not self._is_flooded:
+            return [] if gathers else self._with_work(horizon)
+        by_weight = sorted(self._buffers, key=lambda number: -self._buffers[number].weight)
+        # The heaviest stands for the others, which are left in Kafka.
+        if gathers and not self._events.read_one(by_weight[0]):
+            return []
+        self._events.ask_for_ends()
+        return by_weight
+
+    def _with_work(self, horizon: int) -> list[int]:
+        return [number for number, it in self._buffers.items() if it.has_work(self._population, horizon)]
+
+    def _send_sketches(self, horizon: int, is_time_up: Timer) -> dict[int, list[Change]]:
         """Kafka takes each partition's sketches while the next one's are made."""
-        inbox, started, weight = self._inbox, time.monotonic(), 0
-        for place, number in enumerate(self._queue):
-            if self.is_flooded:
-                inbox.read_one(number, _FETCH_SECONDS)
-            pile = inbox.piles[number]
-            weight += pile.weight
-            if changes and weight > inbox.room:
+        changes: dict[int, list[Change]] = {}
+        weight = 0
+        for place, number in enumerate(self._pass):
+            if self._is_flooded:
+                self._events.read_one(number, _FETCH_SECONDS)
+            buffer = self._buffers[number]
+            weight += buffer.weight
+            if changes and weight > self._events.room:
                 break
-            if self.is_flooded:
-                inbox.fetch_only(self._queue[place + 1 : place + 2])
-            changes[number] = self._sketch(number)
+            if self._is_flooded:
+                self._events.fetch_only(self._pass[place + 1 : place + 2])
+            changes[number] = buffer.sketch(self._population, self._state.fetcher(number), horizon)
+            sketches = [record for change in changes[number] for record in change.records.items()]
+            rejected = [(None, record) for record in buffer.rejected]
             self._transactions.send(
-                {
-                    (self._names.sketches, number): [it for c in changes[number] for it in c.records.items()],
-                    (self._names.rejected, 0): [(None, record) for record in pile.rejected],
-                }
+                {(self._names.sketches, number): sketches, (self._names.rejected, 0): rejected}
             )
-            if time.monotonic() - started > GATHERING_SECONDS:
+            if is_time_up():
                 break
-
-    def _sketch(self, number: int) -> list[Change]:
-        population, pile = self._state.population, self._inbox.piles[number]
-        fetch, horizon = self._state.fetcher(number), self.horizons[number]
-        due = population.window.due(horizon, number, _EXPIRED_AT_ONCE) if population.window else []
-        changes: list[Change] = []
-        if pile.first_events:
-            if not (self.has_backlog or self.is_flooded):
-                self._sampler.observe(pile.first_events, pile.batch.size)
-            changes += population.sketcher.apply(pile.batch, fetch, horizon)
-        # Those with events have just been brought up to the horizon.
-        due = [key for key in due if not any(key in change.records for change in changes)]
-        return [*changes, *population.sketcher.expire(due, fetch, horizon)]
+        return changes

@@ -14,11 +14,11 @@ from stream.cli import main
 from stream.kafka.cluster import Cluster
 from stream.observability.status import Status
 from stream.state.store import Store
-from stream.steps import intake
 from stream.steps.match import Matcher
-from stream.worker import event_buffer, ownership
 from stream.worker.follower import Follower
+from stream.worker.ownership import Ownership
 from tests.faults.traps import Traps
+from tests.support.tuned import tune
 
 _STEP_BY_SUFFIX = {"events": "intake", "rejected": "intake", "sketches": "sketch", "out": "match"}
 
@@ -77,7 +77,7 @@ def install(traps: Traps) -> None:
         return TrappedProducer(make_producer(cluster, config), traps)
 
     replace(Cluster, "producer", producer)
-    replace(Follower, "step", lambda follower: not traps.is_stalled() and follow(follower))
+    replace(Follower, "step", lambda *arguments: [] if traps.is_stalled() else follow(*arguments))
     trap_before(Store, "set_position", "before-position", traps)
     trap_before(Matcher, "remember", "reading-back", traps)
     report = Status.restoring
@@ -88,14 +88,6 @@ def install(traps: Traps) -> None:
             traps.reach("restoring")
 
     replace(Status, "restoring", restoring)
-
-
-def shrink_batches() -> None:
-    """So that a few events take the paths of a large backlog."""
-    replace(intake, "_ROUTED_AT_ONCE", 8)
-    replace(event_buffer, "_ROOM", 2000)
-    replace(event_buffer, "_AMPLE_EVENTS", 20)
-    replace(event_buffer, "_AMPLE_FOR_A_USER", 1)
 
 
 def replace(owner: object, name: str, value: object) -> None:
@@ -111,12 +103,14 @@ def remove(safeguard: str) -> None:
         dirty = {"isolation.level": "read_uncommitted"}
         replace(Cluster, "consumer", lambda cluster, config: make_consumer(cluster, config | dirty))
     elif safeguard == "catch-up":
-        has_reached = ownership.has_reached
+        claim = Ownership.claim
 
-        def but_for_sketches(positions: Any, targets: Any) -> bool:
-            return has_reached(positions, {it: targets[it] for it in targets if "-sketches" not in it[0]})
+        def without_sketches(ownership: Ownership) -> Any:
+            claims = {number: it._replace(sketches={}) for number, it in claim(ownership).items()}
+            ownership.claims |= claims
+            return claims
 
-        replace(ownership, "has_reached", but_for_sketches)
+        replace(Ownership, "claim", without_sketches)
     elif safeguard == "fencing":
         # Proof of membership from a consumer that never joined passes the broker's check.
         send, outsiders = TrappedProducer.send_offsets_to_transaction, {}
@@ -145,7 +139,7 @@ def launch(command: list[str], log_path: str) -> None:
     faulthandler.register(signal.SIGUSR1)
     install(Traps(Path(traps)))
     remove(without)
-    if Path(log_path).stem[-1] in "13579":  # every other worker
-        shrink_batches()
+    if Path(log_path).stem[-1] in "13579":  # in every other worker, a few events take the paths of a backlog
+        tune(routed_events=8, buffer_bytes=2000, partition_bytes=8000)
     sys.argv = ["sketchcf", *arguments, "--no-api"]  # nothing here asks it, and it is slow to import
     main()

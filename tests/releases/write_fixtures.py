@@ -36,7 +36,7 @@ UNAPPLIED = [rate("late", item, item, START) for item in range(4)]
 TOPICS = "settings", "events", "sketches", "out", "rejected"
 _WITHOUT_SKETCH_STEP = (
     "import stream.worker.sketch_stage as it, stream.cli as cli;"
-    "it.SketchStage.step = lambda *_, **__: False; cli.main()"
+    "it.SketchStage.plan = lambda *_, **__: False; cli.main()"
 )
 
 

@@ -1,6 +1,8 @@
 """The match step, driven by hand."""
 
+import itertools
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,21 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sketchcf import Model
-from sketchcf.population import population
+from sketchcf.population import Population
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.records import FormatError
 from sketchcf.synthetic import generate
 from stream.settings import ListSettings
-from stream.steps import match, reverse_search, stale_lists
 from stream.steps.match import Matcher
 from stream.steps.stale_lists import AFFECTED, OWN_CHANGE, UNCHECKED, StaleLists
 from tests.support.checks import assert_same_lists, lists_of
-
-
-@pytest.fixture(autouse=True)
-def without_pauses(monkeypatch):
-    monkeypatch.setattr(stale_lists, "SECONDS_BETWEEN_LISTS", 0)
-    monkeypatch.setattr(match, "_SECONDS_BETWEEN_REVIEWS", 0)
 
 
 class Driven(Model):
@@ -34,7 +29,7 @@ class Driven(Model):
         self.restart(lists)
 
     def restart(self, lists):
-        self.matcher = Matcher(self._population, lists, partitions=3)
+        self.matcher = Matcher(self._population, lists, 3, itertools.count(1).__next__)
         self.matcher.remember(self.output)
         self.matcher.adopt(range(3))
 
@@ -88,8 +83,7 @@ def test_lists_settle_to_the_top_n_whenever_rounds_come(steps, min_change, schem
     assert driven.settle() == []
 
 
-def test_one_change_searches_few_lists_yet_finds_those_it_enters(monkeypatch):
-    monkeypatch.setattr(reverse_search, "_LISTS_AT_ONCE", 300)
+def test_one_change_searches_few_lists_yet_finds_those_it_enters():
     driven = Driven(ListSettings(5, 0))
     users, items, ratings = generate(2000, 500, 12, seed=2)
     driven.update(users, items, ratings)
@@ -158,7 +152,7 @@ def test_a_round_that_is_not_committed_comes_again():
 
 
 def test_departed_users_are_forgotten_without_harm_to_lists(monkeypatch):
-    monkeypatch.setattr(population, "_SPARE_NAMES", 10)
+    monkeypatch.setattr("sketchcf.model.Population", partial(Population, spare_ids=10))
     driven = Driven(ListSettings(3, 0))
     for wave in range(12):
         users, items, ratings = generate(40, 30, 5, seed=wave)

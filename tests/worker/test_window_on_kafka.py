@@ -6,6 +6,7 @@ import numpy as np
 
 from sketchcf.synthetic import generate
 from tests.support.checks import assert_same_lists, lists_of, model_of, rate
+from tests.support.tuned import launcher
 
 DAY, START = 86_400, 1_000_000_000
 OPTIONS = "--window", "10d", "--k", 8, "--min-change", 0, "--partitions", 4
@@ -51,8 +52,7 @@ def test_a_lagging_partition_does_not_lose_its_users(pipeline):
     pipeline.send([rate(user, "new", 3, START + 95 * DAY) for user in ("slow", "slower")], partition=0)
     pipeline.send([rate(user, "other", 3, START + 100 * DAY) for user in "abc"], partition=1)
     # Without piling up, events are applied and the clock moves long before the backlog ends.
-    eager = "import stream.worker.sketch_stage as a, stream.cli as c; a._MOST_PILE_SECONDS = 0; c.main()"
-    pipeline.start(*OPTIONS, launcher=[worker.command[0], "-c", eager])
+    pipeline.start(*OPTIONS, launcher=launcher(most_gathering=0))
     pipeline.settle()
     history = pipeline.history()
     assert None not in history["slow"]
