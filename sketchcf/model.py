@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -15,6 +14,7 @@ from sketchcf.events.reasons import Reason
 from sketchcf.events.times import NEVER, ReadingClock
 from sketchcf.population.memory_store import MemoryStore
 from sketchcf.population.population import Population
+from sketchcf.population.sketching import is_ample
 from sketchcf.queries import Id, Queries, names_of
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.similarity.signatures import Collisions, Score, Signature, general_correlation
@@ -22,10 +22,6 @@ from sketchcf.sketch import archive
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.records import FormatError
 from sketchcf.sketch.sketcher import SLICE
-
-# A batch rewrites every sketch that it touches, so events wait until a query or until there
-# are this many, or 32 for each user if that is more.
-_WAITING_EVENTS = 4_000_000
 
 
 class Model(Queries):
@@ -74,10 +70,8 @@ class Model(Queries):
                 self._waiting = Batch()
                 population.tidy_items(beforehand=store.seal)
             if population.window:
-                self._horizon = max(self._horizon, population.window.horizon())
-                due = population.window.due(self._horizon, 0, sys.maxsize)
-                for change in population.sketcher.expire(due, store.fetch, self._horizon):
-                    store.put(change)
+                self._horizon = max(self._horizon, population.horizon())
+                store.apply(self._waiting, self._horizon)  # no events, so this only expires
             if population.has_many_departed():
                 store.seal()
                 population.forget_departed()
@@ -144,7 +138,7 @@ class Model(Queries):
                 row = int(np.flatnonzero(reasons)[0])
                 raise ValueError(f"row {row}: {Reason(int(reasons[row])).text}; no row was applied")
             self._waiting.add(checked)
-            if self._waiting.size >= max(_WAITING_EVENTS, 32 * self._population.size):
+            if is_ample(self._waiting):
                 self.flush()
 
     def _restore(self, stored: dict[bytes, bytes | None]) -> None:

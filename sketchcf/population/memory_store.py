@@ -19,6 +19,7 @@ from sketchcf.events.times import NEVER
 from sketchcf.kernels.arrays import grown
 from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import Population
+from sketchcf.population.sketching import sketch_batch
 from sketchcf.sketch import records
 from sketchcf.sketch.grouping import Batch
 from sketchcf.sketch.sketcher import SLICE, Change
@@ -46,7 +47,7 @@ class MemoryStore:
 
     def apply(self, batch: Batch, horizon: int) -> None:
         if self._population.window:
-            for change in self._sketcher.apply(batch, self.fetch, horizon):
+            for change in sketch_batch(self._population, batch, self.fetch, horizon):
                 self.put(change)
             return
         for names, events in self._sketcher.slices(batch):
