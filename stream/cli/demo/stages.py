@@ -77,7 +77,15 @@ def kafka_stage(directory: Path, connection: ClusterSettings) -> Iterator[Stage]
         return [_DECODER.decode(value) for value in values if value]
 
     def delete_topics() -> None:
-        own = [*names.input, names.output, names.events, names.sketches, names.rejected, names.settings]
+        own = [
+            *names.input,
+            names.output,
+            names.events,
+            names.sketches,
+            names.rejected,
+            names.settings,
+            names.progress,
+        ]
         for topic, future in cluster.admin.delete_topics(list(cluster.describe(own))).items():
             cluster.answer(future, f"delete the topic {topic}")
 
