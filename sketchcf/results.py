@@ -51,6 +51,18 @@ class NeighborList(msgspec.Struct, frozen=True, gc=False):
     neighbors: list[Likeness]
 
 
+class Pair(msgspec.Struct, frozen=True, gc=False):
+    """An output record of the form `pairs`."""
+
+    user: str
+    neighbor: str
+    jaccard: float
+    kendall: float | None
+    spearman: float | None
+    shared: int
+    exact: bool
+
+
 class Prediction(msgspec.Struct, frozen=True, gc=False):
     user: str
     item: str

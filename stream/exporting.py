@@ -10,7 +10,7 @@ from sketchcf.kernels import Array
 from sketchcf.population import DECIMALS, NOBODY, Population
 from stream.observability.progress import with_progress
 from stream.settings import ListSettings
-from stream.steps.rendering import render
+from stream.steps.lists.rendering import render
 
 # Users and their rows of estimates, a batch at a time.
 Batches: TypeAlias = Iterator[tuple[Array, Array]]

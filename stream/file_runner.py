@@ -1,7 +1,8 @@
 """The file runner: the worker's steps and store, driven by batches in place of Kafka."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -72,9 +73,11 @@ class FileRunner:
         """
         matcher = self._matcher = self._matcher or self._new_matcher()
         while not matcher.is_settled:
-            if done := matcher.search(_ROUND):
-                yield from self._publish(len(done.searched), dict(zip(done.keys, done.values, strict=True)))
-                matcher.commit(done)
+            self._population.renew_index(wait=True)
+            for update in list(matcher.round(_ROUND, 0)):
+                _, keys, values, _ = update.records
+                yield from self._publish(len(update.waiting.users), dict(zip(keys, values, strict=True)))
+                matcher.commit(update, 0)
         if owed := self._written.owed(chain(self._erased, self._users(), earlier)):
             yield from self._publish(0, dict.fromkeys(owed))
 
@@ -87,11 +90,10 @@ class FileRunner:
         self._written.note(lists)
 
     def _new_matcher(self) -> Matcher:
-        # No list waits for its interval, by a clock that ticks at every look.
-        matcher = Matcher(self._population, self._lists, 1, count(1).__next__)
+        matcher = Matcher(self._population, replace(self._lists, min_interval="0s"), partitions=1)
         for published in self._written.scan():
             matcher.remember(published)
-        matcher.adopt([_PARTITION])
+        matcher.adopt([_PARTITION], 0)
         return matcher
 
     def _apply(self) -> None:
@@ -100,5 +102,5 @@ class FileRunner:
             self.ignored += change.ignored
             changed = self._state.commit(change, _PARTITION)
             if self._matcher:
-                self._matcher.note(changed)
+                self._matcher.note(changed, 0)
         self._population.tidy_items()

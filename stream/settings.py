@@ -1,23 +1,36 @@
 """Settings of the service. The text beside each field is also its help on the command line."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias
 
-from sketchcf.settings import MAX_NEIGHBORS, Ranking, require_choice, require_range
+from sketchcf.settings import MAX_NEIGHBORS, Ranking, duration_seconds, require_choice, require_range
+
+OutputForm: TypeAlias = Literal["lists", "pairs"]
 
 
 @dataclass(frozen=True)
 class ListSettings:
-    """What is published. These can change at any start."""
+    """What is published. All but the form can change at any start."""
 
     neighbors: Annotated[int, "Neighbors in each published list."] = 20
     min_change: Annotated[float, "Publish a list again when an estimate has moved by more."] = 0.01
     rank_by: Annotated[Ranking, "Order by overlap, or by correlation among the best by overlap."] = "jaccard"
+    min_interval: Annotated[str, "The least time between two publications of one user's list."] = "0.5s"
+    output_form: Annotated[OutputForm, "Whole lists, or only the pairs that changed."] = "lists"
 
     def __post_init__(self) -> None:
         require_range("neighbors", self.neighbors, 1, MAX_NEIGHBORS)
         require_range("min_change", self.min_change, 0.0, 2.0)
         require_choice("rank_by", self.rank_by, Ranking)
+        require_choice("output_form", self.output_form, OutputForm)
+        require_range("min_interval, in seconds,", self.min_interval_seconds, 0.0, 86_400.0)
+
+    @property
+    def min_interval_seconds(self) -> float:
+        try:
+            return float(self.min_interval.removesuffix("s"))
+        except ValueError:
+            return duration_seconds("min_interval", self.min_interval)
 
 
 @dataclass(frozen=True)

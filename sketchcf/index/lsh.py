@@ -152,6 +152,4 @@ def _search(
             top_n.stamp(searches, query)
             for user in _candidates(met, query):
                 # A listed user who is no longer a candidate must go, or lists would depend on their past.
-                top_n.offer(
-                    searches, query, profiles, signed(user), top_n.place_in_list(searches, query, user)
-                )
+                top_n.offer(searches, query, profiles, signed(user), top_n.is_listed(searches, query, user))

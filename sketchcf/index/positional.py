@@ -30,11 +30,13 @@ class PositionalIndex(Index):
 def _scan(members: Array, profiles: Profiles, searches: Searches) -> None:
     for first in range(0, len(members), _BLOCK):
         for query in range(len(searches.rows)):
-            if not searches.profiles.heads[searches.rows[query]].count:
+            head = searches.profiles.heads[searches.rows[query]]
+            if not head.count:
                 continue
             top_n.stamp(searches, query)
             signature = signature_of(searches.profiles, searches.rows[query])
             for user in members[first : first + _BLOCK]:
                 score = collision_share(signature, signature_of(profiles, user))
-                if score > 0 and top_n.beats(score, profiles.heads[user].priority, searches.best[query, 0]):
+                rank = top_n.rank(head, profiles.heads[user].priority)
+                if score > 0 and top_n.is_wanted(searches, query, user, score, rank):
                     top_n.consider(searches, query, profiles, user)

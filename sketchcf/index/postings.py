@@ -94,6 +94,13 @@ class PostingsIndex(Index, Maintained):
     def add(self, users: Array) -> None:
         self._changed.add(users)
 
+    def guards_changed(self, users: Array) -> None:
+        self._changed.guards_changed(users)
+
+    def use(self, table: ProfileTable) -> None:
+        super().use(table)
+        self._changed.use(table)
+
     def _offer_candidates(self, searches: Searches) -> None:
         top_n.start_from_listed(searches, self._table.profiles)
         _search(self._lists, searches, _Tally.of_size(len(self._lists.slots)))
@@ -131,13 +138,30 @@ def _grade(score: float) -> int:
 
 
 @inlined
+def _score(searches: Searches, query: int, slot: Any, shared: int) -> float:
+    head = searches.profiles.heads[searches.rows[query]]
+    return sampled_jaccard(shared, head.size, head.theta, slot.size, slot.theta)
+
+
+@inlined
+def _ties(searches: Searches, query: int, slot: Any) -> bool:
+    return _score(searches, query, slot, 1) == searches.best[query, 0].score
+
+
+@inlined
+def _note_entry(searches: Searches, query: int, slot: Any, shared: int) -> None:
+    if slot.user != NOBODY:
+        top_n.note_entry(searches, query, signed(slot.user), _score(searches, query, slot, shared))
+
+
+@inlined
 def _offer(searches: Searches, query: int, slot: Any, shared: int) -> bool:
     """Returns whether the user's score reached the floor, even if they had no right to a place."""
-    head = searches.profiles.heads[searches.rows[query]]
-    score = sampled_jaccard(shared, head.size, head.theta, slot.size, slot.theta)
-    reached = top_n.beats(score, slot.priority, searches.best[query, 0])
+    score = _score(searches, query, slot, shared)
+    rank = top_n.rank(searches.profiles.heads[searches.rows[query]], slot.priority)
+    reached = top_n.beats(score, rank, searches.best[query, 0])
     if reached and slot.user != NOBODY:
-        top_n.admit(searches, query, signed(slot.user), score, signed(slot.priority))
+        top_n.admit(searches, query, signed(slot.user), score, rank)
     return reached
 
 
@@ -182,6 +206,20 @@ def _offer_repeated(
                 _offer(searches, query, index.slots[repeated[i]], _shared(tally, base, repeated[i]))
 
 
+@inlined
+def _first_below_asker(index: _Lists, raters: Array, low: int, high: int, asker: Any) -> int:
+    """Among the raters of the size of `raters[low]`, the first whose priority is below the asker's."""
+    size = index.slots[raters[low]].size
+    while low < high:
+        middle = (low + high) // 2
+        slot = index.slots[raters[middle]]
+        if slot.size == size and slot.priority >= asker.priority:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
 @kernel
 def _offer_single_shares(index: _Lists, searches: Searches, query: int, base: int, tally: _Tally) -> None:
     """With one item shared, the smallest users score highest, and they head each list."""
@@ -194,12 +232,29 @@ def _offer_single_shares(index: _Lists, searches: Searches, query: int, base: in
             end -= 1
             if _shared(tally, base, raters[end]) == 1:
                 _offer(searches, query, index.slots[raters[end]], 1)
-        for number in raters[: end if highest >= searches.best[query, 0].score * top_n.SLACK else 0]:
-            slot = index.slots[number]
+        at = 0 if highest >= searches.best[query, 0].score * top_n.SLACK else end
+        while at < end:
+            slot = index.slots[raters[at]]
+            falls_short = _shared(tally, base, raters[at]) <= 1 and not _offer(searches, query, slot, 1)
             # Under a sampled query, scores rise with size until the user could hold the scaled overlap.
-            falls_short = _shared(tally, base, number) <= 1 and not _offer(searches, query, slot, 1)
-            if falls_short and slot.size >= 1 / head.theta:
+            if not falls_short or slot.size < 1 / head.theta:
+                at += 1
+            elif slot.priority >= head.priority and _ties(searches, query, slot):
+                at = _first_below_asker(index, raters, at, end, head)  # where the ring's ranks are highest
+            else:
                 break
+
+
+@kernel
+def _note_entries(
+    index: _Lists, searches: Searches, query: int, base: int, tally: _Tally, count: int
+) -> None:
+    for number in tally.repeated[:count]:
+        _note_entry(searches, query, index.slots[number], _shared(tally, base, number))
+    for item in items_of(searches.profiles, searches.rows[query]):
+        for number in _raters(index, item, False):
+            if _shared(tally, base, number) <= 1:
+                _note_entry(searches, query, index.slots[number], 1)
 
 
 @kernel
@@ -242,4 +297,6 @@ def _search(index: _Lists, searches: Searches, tally: _Tally) -> None:
         else:
             _offer_repeated(index, searches, query, base, tally, repeated)
             _offer_single_shares(index, searches, query, base, tally)
+        if len(searches.guards):
+            _note_entries(index, searches, query, base, tally, repeated)
         base += len(items)

@@ -1,7 +1,13 @@
 """The exact search under bottom-k.
 
-Adding up a query's rows in a tile bounds its overlap with 512 users at once. Only those whose
-bound reaches the floor, the worst score among the best so far, are scored exactly.
+For each tile of 512 users, and each query:
+
+1. Work out how many shared items a user of the tile needs, either to beat the query's floor, the worst
+   score among its best so far, or in a reverse search to have their own guard beaten. Skip the tile if
+   the query has fewer.
+2. Add up the bitmaps of the query's items, which bounds its overlap with all 512 at once.
+3. Bound the score of each user who reaches the needed count, from their size.
+4. Score exactly those whose bound still matters.
 """
 
 import math
@@ -14,37 +20,60 @@ from sketchcf.index.base import Index, Places
 from sketchcf.index.counters import OVERFLOW, PLANES, ROWS_AT_ONCE
 from sketchcf.index.derived import Maintained
 from sketchcf.index.shortlist import Shortlist
-from sketchcf.index.tiles import ROWS, TILE_WORDS, Tiles, assign_rows, clear_users, row_start, set_users
+from sketchcf.index.tiles import (
+    ROWS,
+    TILE_WORDS,
+    Tiles,
+    assign_rows,
+    clear_users,
+    find_lowest_guards,
+    row_start,
+    set_users,
+)
 from sketchcf.index.top_n import Searches
 from sketchcf.kernels import simd
 from sketchcf.kernels.arrays import offsets_of, prefetch, signed
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.kernels.simd import BITS, WORDS
+from sketchcf.similarity.estimates import NOBODY
 from sketchcf.similarity.overlap import sampled_jaccard
 from sketchcf.sketch.hashing import NO_ITEM, Items
 from sketchcf.sketch.profiles import Profiles, ProfileTable, items_of
 
 _SPARSE_MEDIAN = 4
+_UNGUARDED = 1 << 62
+
+
+def _sort_keys(heads: Array) -> Array:
+    """By size, and within one size by falling priority, so that a huge tie is settled in one tile."""
+    sizes = heads["size"].astype(np.float32).view(np.int32).astype(np.int64)
+    return sizes << 31 | top_n.HIGHEST_RANK - heads["priority"]
 
 
 class ScanIndex(Index, Maintained):
     def __init__(self, table: ProfileTable, items: Items, members: Array, changes: int | None = None) -> None:
         super().__init__(table, items)
         heads = table.profiles.heads[members]
-        # Within one size by priority, so that a huge tie is settled in its first tile.
-        members = members[np.lexsort((~heads["priority"], heads["size"]))]
+        # Users without a guard get tiles of their own, which a reverse search skips.
+        keys = _sort_keys(heads) + _UNGUARDED * np.isinf(table.guards[members])
+        order = np.argsort(keys)
+        self._first_keys = keys[order[::BITS]]
+        self._tiles_by_size = np.argsort(self._first_keys % _UNGUARDED)
         # Changes loosen the tiles' limits and newcomers fill unsorted tiles, so both are rationed.
         self._changes_left = changes or len(members) // 4 + 64
         self._places = Places()
-        tiles = math.ceil((len(members) + self._changes_left) / BITS)
+        tiles = 2 * len(members) // BITS + 1
         self._tiles = Tiles.with_room(tiles, assign_rows(table.profiles, members, items.size))
-        self._tile_sizes = table.profiles.heads["size"][members[BITS::BITS]]
         self._is_sparse = 2 * np.count_nonzero(heads["count"] <= _SPARSE_MEDIAN) > len(members)
-        self._place(members)
+        self._place(members[order])
 
     @property
     def nbytes(self) -> int:
-        return 8 * TILE_WORDS * self._tiles_in_use + self._tiles.slots.nbytes + self._places.by_user.nbytes
+        return (
+            8 * TILE_WORDS * self._tiles_in_use
+            + self._tiles.slots[: self._places.count].nbytes
+            + self._places.by_user.nbytes
+        )
 
     @property
     def _tiles_in_use(self) -> int:
@@ -62,7 +91,16 @@ class ScanIndex(Index, Maintained):
         self._place(users[self._table.profiles.heads["count"][users] > 0])
 
     def _place(self, users: Array) -> None:
-        set_users(self._tiles, self._table.profiles, users, self._places.of(users))
+        places = self._places.of(users)
+        if self._tiles_in_use > len(self._tiles.limits):
+            self._tiles = self._tiles.enlarged(2 * self._tiles_in_use)
+        set_users(self._tiles, self._table.profiles, users, places)
+        np.minimum.at(self._tiles.limits["guard"], places // BITS, self._table.guards[users])
+
+    def guards_changed(self, users: Array) -> None:
+        places = self._places.by_user[users[users < len(self._places.by_user)]]
+        tiles = np.flatnonzero(np.bincount(places[places != NOBODY] // BITS))
+        find_lowest_guards(self._tiles, self._table.guards, tiles, self._places.count)
 
     def _offer_candidates(self, searches: Searches) -> None:
         top_n.start_from_listed(searches, self._table.profiles)
@@ -76,11 +114,7 @@ class ScanIndex(Index, Maintained):
         offsets = offsets_of(-(-heads["count"].astype(np.int64) // ROWS_AT_ONCE) * ROWS_AT_ONCE)
         rows = np.zeros(offsets[-1], np.uint16)  # padded with the empty row
         _look_up_rows(self._tiles, searches, offsets, rows)
-        # Users of the query's own size score highest, so starting there raises the floor soonest.
-        # In sparse data most neighbors share a single item, and then the smallest score highest.
-        homes = np.searchsorted(self._tile_sizes, heads["size"])
-        first = 0 if self._is_sparse else homes[len(homes) // 2]
-        order = np.argsort(abs(np.arange(self._tiles_in_use) - first))
+        homes, order = self._routes(_sort_keys(heads))
         planes = np.empty((PLANES + 2) * WORDS, np.int64)
         _scan(
             self._tiles,
@@ -94,6 +128,19 @@ class ScanIndex(Index, Maintained):
             Shortlist.empty(),
         )
 
+    def _routes(self, keys: Array) -> tuple[Array, Array]:
+        """The tile that each query visits first, and the order in which they all visit the rest.
+
+        Users of the query's own size score highest, so starting there raises the floor soonest.
+        In sparse data most neighbors share a single item, and then the smallest score highest.
+        """
+        by_size, side = self._tiles_by_size, self._first_keys[:1].sum() & _UNGUARDED
+        homes = np.searchsorted(self._first_keys[1:], keys + side, "right")
+        middle = np.searchsorted(self._first_keys[by_size[1:]] % _UNGUARDED, keys[len(keys) // 2], "right")
+        distances = abs(np.arange(len(by_size)) - (0 if self._is_sparse else middle))
+        newcomers = np.arange(len(by_size), self._tiles_in_use)
+        return homes, np.concatenate([by_size[np.argsort(distances)], newcomers])
+
 
 @kernel
 def _look_up_rows(tiles: Tiles, searches: Searches, offsets: Array, rows: Array) -> None:
@@ -104,16 +151,26 @@ def _look_up_rows(tiles: Tiles, searches: Searches, offsets: Array, rows: Array)
 
 
 @inlined
-def _shared_needed(head: Any, limits: Any, floor: Any) -> int:
-    """No user of the tile can beat the floor with fewer shared items than this."""
-    score = floor.score * top_n.SLACK
-    if limits.largest < score * head.size or head.size < score * limits.smallest:
+def _shared_to_reach(head: Any, limits: Any, wanted: float, wins_ties: bool) -> int:
+    """No user of the tile can beat the wanted score with fewer shared items than this."""
+    score = wanted * top_n.SLACK
+    if limits.largest < score * head.size or head.size < score * limits.smallest or score > 1:
         return signed(head.count) + 1
     # Jaccard >= f takes an overlap of f/(1 + f) of both sizes, which shows scaled by the lower theta.
     scaled_sizes = min(head.theta * (head.size + limits.smallest), limits.theta * head.size + limits.count)
     needed = max(1, signed(np.ceil(score / (1 + score) * scaled_sizes)))
-    if head.theta == 1 and limits.theta == 1 and limits.priority <= floor.priority:
-        needed += needed / (head.size + limits.smallest - needed) <= floor.score
+    if head.theta == 1 and limits.theta == 1 and not wins_ties:
+        needed += needed / (head.size + limits.smallest - needed) <= wanted
+    return needed
+
+
+@inlined
+def _shared_needed(searches: Searches, head: Any, limits: Any, floor: Any) -> int:
+    spans_asker = limits.lowest_priority < head.priority <= limits.highest_priority
+    highest = top_n.HIGHEST_RANK if spans_asker else top_n.rank(head, limits.highest_priority)
+    needed = _shared_to_reach(head, limits, floor.score, highest > floor.rank)
+    if len(searches.guards):
+        needed = min(needed, _shared_to_reach(head, limits, limits.guard, False))
     return needed
 
 
@@ -140,7 +197,7 @@ def _sift_survivors(
     words: int,
     waiting: Shortlist,
 ) -> None:
-    head, floor = searches.profiles.heads[searches.rows[query]], searches.best[query, 0]
+    head = searches.profiles.heads[searches.rows[query]]
     while words:
         word = simd.lowest_bit(words)
         words &= words - 1
@@ -151,8 +208,9 @@ def _sift_survivors(
             slot, count = slots[64 * word + bit], counters.counter(planes, word, bit)
             count = count if count < OVERFLOW else head.count
             bound = sampled_jaccard(count, head.size, head.theta, slot.size, slot.theta)
-            if top_n.beats(bound, slot.priority, floor):
-                shortlist.add(waiting, searches, query, profiles, slot, bound)
+            rank = top_n.rank(head, slot.priority)
+            if top_n.is_wanted(searches, query, slot.user, bound, rank):
+                shortlist.add(waiting, searches, query, profiles, signed(slot.user), bound, rank)
 
 
 @kernel
@@ -179,7 +237,7 @@ def _scan(
             if step >= 0 and tile == homes[query]:
                 continue
             head, floor = searches.profiles.heads[searches.rows[query]], searches.best[query, 0]
-            needed = _shared_needed(head, tiles.limits[tile], floor)
+            needed = _shared_needed(searches, head, tiles.limits[tile], floor)
             if needed > head.count:
                 continue
             bitmaps = tiles.bitmaps[tile * TILE_WORDS :]
@@ -203,5 +261,5 @@ def _scan(
                     break
                 shortlist.score_all(waiting, searches, profiles)
                 allowed = allowed ^ survivors
-                wanted = needed = _shared_needed(head, tiles.limits[tile], floor)
+                wanted = needed = _shared_needed(searches, head, tiles.limits[tile], floor)
         shortlist.score_all(waiting, searches, profiles)

@@ -1,16 +1,16 @@
 """Candidates that wait to be scored. Their profiles are fetched from memory together, not one by one."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from sketchcf.index import top_n
 from sketchcf.index.top_n import Searches
-from sketchcf.kernels.arrays import prefetch, signed
+from sketchcf.kernels.arrays import prefetch
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.sketch.profiles import Profiles, ask_for_items
 
-_ENTRY = np.dtype([("bound", "f8"), ("priority", "u4"), ("user", "i4"), ("query", "i8")], align=True)
+_ENTRY = np.dtype([("bound", "f8"), ("rank", "u4"), ("user", "i4"), ("query", "i8")], align=True)
 _ROOM = 16
 
 
@@ -29,9 +29,8 @@ def score_all(waiting: Shortlist, searches: Searches, profiles: Profiles) -> Non
     for entry in entries:
         ask_for_items(profiles, entry.user)
     for entry in entries:
-        if top_n.beats(
-            entry.bound, entry.priority, searches.best[entry.query, 0]
-        ):  # the floor may have risen
+        # The floor may have risen meanwhile.
+        if top_n.is_wanted(searches, entry.query, entry.user, entry.bound, entry.rank):
             if entry.query != stamped:
                 top_n.stamp(searches, entry.query)
                 stamped = entry.query
@@ -41,12 +40,12 @@ def score_all(waiting: Shortlist, searches: Searches, profiles: Profiles) -> Non
 
 @inlined
 def add(
-    waiting: Shortlist, searches: Searches, query: int, profiles: Profiles, slot: Any, bound: float
+    waiting: Shortlist, searches: Searches, query: int, profiles: Profiles, user: int, bound: float, rank: int
 ) -> None:
-    """Add the user in a tile's slot, whose score is at most `bound`."""
+    """Add a user whose score is at most `bound`."""
     entry = waiting.entries[waiting.size[0]]
-    entry.bound, entry.priority, entry.user, entry.query = bound, slot.priority, slot.user, query
-    prefetch(profiles.heads, signed(slot.user))
+    entry.bound, entry.rank, entry.user, entry.query = bound, rank, user, query
+    prefetch(profiles.heads, user)
     waiting.size[0] += 1
     if waiting.size[0] == _ROOM:
         score_all(waiting, searches, profiles)

@@ -11,7 +11,6 @@ import numpy as np
 from sketchcf.kernels.arrays import reserved, signed
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.kernels.simd import BITS, WORDS
-from sketchcf.similarity.estimates import NOBODY
 from sketchcf.sketch.profiles import Profiles, count_raters, items_of
 
 ROWS = 3072  # row 0 is never set: it pads queries
@@ -21,7 +20,16 @@ TILE_WORDS = ROWS * WORDS
 SLOT = np.dtype([("size", "f8"), ("theta", "f8"), ("priority", "u4"), ("user", "i4")], align=True)
 # What is true of everyone in a tile. The limits only widen, until the index is built again.
 LIMITS = np.dtype(
-    [("smallest", "f8"), ("largest", "f8"), ("theta", "f8"), ("count", "i4"), ("priority", "u4")], align=True
+    [
+        ("smallest", "f8"),
+        ("largest", "f8"),
+        ("theta", "f8"),
+        ("guard", "f8"),  # the lowest, or less; this one is kept up to date
+        ("count", "i4"),
+        ("lowest_priority", "u4"),
+        ("highest_priority", "u4"),
+    ],
+    align=True,
 )
 
 
@@ -35,10 +43,17 @@ class Tiles(NamedTuple):
     def with_room(cls, tiles: int, item_rows: Array) -> Self:
         words = reserved((tiles * TILE_WORDS + WORDS,), np.int64)
         bitmaps = words[-words.ctypes.data % 64 // 8 :]  # each bitmap in one cache line
-        limits, slots = np.zeros(tiles, LIMITS), np.zeros(tiles * BITS, SLOT)
-        limits["smallest"], limits["theta"], limits["count"] = np.inf, 1, np.iinfo(np.int32).max
-        slots["user"] = NOBODY
-        return cls(bitmaps, limits, slots, item_rows)
+        limits = np.zeros(tiles, LIMITS)
+        limits["smallest"], limits["guard"], limits["theta"] = np.inf, np.inf, 1
+        limits["count"] = limits["lowest_priority"] = np.iinfo(np.int32).max
+        return cls(bitmaps, limits, reserved((tiles * BITS,), SLOT), item_rows)
+
+    def enlarged(self, tiles: int) -> Self:
+        larger = self.with_room(tiles, self.item_rows)
+        larger.bitmaps[: len(self.limits) * TILE_WORDS] = self.bitmaps[: len(self.limits) * TILE_WORDS]
+        larger.limits[: len(self.limits)] = self.limits
+        larger.slots[: len(self.slots)] = self.slots
+        return larger
 
 
 def assign_rows(profiles: Profiles, users: Array, items: int) -> Array:
@@ -75,7 +90,17 @@ def set_users(tiles: Tiles, profiles: Profiles, users: Array, slots: Array) -> N
         slot.size, slot.theta, slot.priority, slot.user = head.size, head.theta, head.priority, users[i]
         limits.smallest, limits.largest = min(limits.smallest, head.size), max(limits.largest, head.size)
         limits.theta, limits.count = min(limits.theta, head.theta), min(limits.count, head.count)
-        limits.priority = max(limits.priority, head.priority)
+        limits.lowest_priority = min(limits.lowest_priority, head.priority)
+        limits.highest_priority = max(limits.highest_priority, head.priority)
         first = slots[i] // BITS * TILE_WORDS + slots[i] % BITS // 64
         for item in items_of(profiles, users[i]):
             tiles.bitmaps[first + row_start(tiles, item)] |= 1 << slots[i] % 64
+
+
+@kernel
+def find_lowest_guards(tiles: Tiles, guards: Array, numbers: Array, slots_in_use: int) -> None:
+    for tile in numbers:
+        lowest = np.inf
+        for slot in tiles.slots[tile * BITS : min((tile + 1) * BITS, slots_in_use)]:
+            lowest = min(lowest, guards[slot.user])
+        tiles.limits[tile].guard = lowest

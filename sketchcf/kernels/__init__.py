@@ -3,5 +3,5 @@
 What is imported here is what the service may use.
 """
 
-from sketchcf.kernels.arrays import group_by, grown, move, offsets_of, read, signed
+from sketchcf.kernels.arrays import group_by, grown, move, offsets_of, read, signed, take_rows
 from sketchcf.kernels.compiled import Array, inlined, kernel

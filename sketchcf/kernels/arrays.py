@@ -34,6 +34,11 @@ def _whole(array: Array) -> Array:
     return array.view(f"V{array.itemsize}") if array.dtype.names else array
 
 
+def take_rows(array: Array, index: Any) -> Array:
+    """A contiguous `array[index]`, at the speed of an array without fields."""
+    return np.ascontiguousarray(_whole(array)[index]).view(array.dtype)
+
+
 def grown(array: Array, length: int, fill: Any = 0) -> Array:
     """The array itself if it has `length` rows, else a longer copy with room to spare."""
     if length <= len(array):

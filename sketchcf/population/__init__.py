@@ -7,5 +7,5 @@ from sketchcf.index.bands import check_bands
 from sketchcf.population.population import POOL, Population
 from sketchcf.population.sketching import is_ample, sketch_batch
 from sketchcf.population.slicing import paced
-from sketchcf.similarity.estimates import ESTIMATE, NOBODY, shrunk
-from sketchcf.similarity.listing import DECIMALS
+from sketchcf.similarity.estimates import ESTIMATE, NOBODY, no_estimates, shrunk
+from sketchcf.similarity.listing import DECIMALS, as_pairs

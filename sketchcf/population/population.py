@@ -3,6 +3,7 @@
 One thread writes, and may read as it likes. Other threads hold `lock` for the whole of a query.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar, cast
@@ -13,7 +14,7 @@ from sketchcf.events.id_column import IdColumn
 from sketchcf.events.id_table import IdTable
 from sketchcf.events.times import NEVER
 from sketchcf.index.bands import check_bands
-from sketchcf.index.base import Index
+from sketchcf.index.base import Found, Index
 from sketchcf.index.derived import Derived, Maintained
 from sketchcf.index.lsh import LshIndex
 from sketchcf.index.positional import PositionalIndex
@@ -21,6 +22,7 @@ from sketchcf.index.postings import PostingsIndex, is_sparse
 from sketchcf.index.scan import ScanIndex
 from sketchcf.kernels.compiled import Array
 from sketchcf.kernels.threads import cores_given, spread
+from sketchcf.population.current_index import CurrentIndex
 from sketchcf.settings import Ranking, SearchSettings, SketchSettings
 from sketchcf.similarity.estimates import ESTIMATE, NOBODY, best_correlated, estimate
 from sketchcf.sketch.hashing import NO_ITEM
@@ -36,6 +38,7 @@ POOL = 10
 _ESTIMATES_AT_ONCE = 10_000  # few enough for the processor's cache
 # Unused names are forgotten once they outnumber both the used ones and this.
 SPARE_IDS = 20_000
+LARGE_INDEX = 16 * 2**20  # bytes of profiles; the index of fewer is built in a moment
 
 
 class KeyedByUser(Protocol):
@@ -52,7 +55,13 @@ class KeyedByUser(Protocol):
 
 
 class Population:
-    def __init__(self, sketch: SketchSettings, search: SearchSettings, spare_ids: int = SPARE_IDS) -> None:
+    def __init__(
+        self,
+        sketch: SketchSettings,
+        search: SearchSettings,
+        spare_ids: int = SPARE_IDS,
+        large_index: float = LARGE_INDEX,
+    ) -> None:
         check_bands(sketch, search)
         self._spare_ids = spare_ids
         self.sketch_settings, self.search_settings = sketch, search
@@ -66,6 +75,12 @@ class Population:
         self._derived: dict[Callable[..., Derived], Derived] = {}
         self._items_in_use = 0  # at the last count
         self._attached: KeyedByUser | None = None
+        is_a_list = (
+            self.sketcher.rules.positional and search.search == "scan"
+        )  # that index is only the members
+        self._index = CurrentIndex(
+            self.table, self._index_everyone, self.lock, math.inf if is_a_list else large_index
+        )
 
     @property
     def profiles(self) -> Profiles:
@@ -73,7 +88,7 @@ class Population:
 
     @property
     def nbytes(self) -> int:
-        parts = [self.users, self.items, self.table, *list(self._derived.values())]
+        parts = [self.users, self.items, self.table, self._index, *list(self._derived.values())]
         return sum(part.nbytes for part in parts)  # type: ignore[attr-defined]
 
     def between_queries(self) -> AbstractContextManager[object]:
@@ -142,12 +157,13 @@ class Population:
             if isinstance(derived, Maintained) and not derived.prefers_rebuild(len(users))
         }
         self._derived = dict(kept)
-        for derived in kept.values():
+        followers: list[Maintained | CurrentIndex] = [self._index, *kept.values()]
+        for derived in followers:
             derived.remove(users)
         self.size += int(np.count_nonzero(batch.heads["count"][rows]))
         self.size -= int(np.count_nonzero(self.profiles.heads["count"][users]))
         self.table.put(users, batch, rows)
-        for derived in kept.values():
+        for derived in followers:
             derived.add(users)
 
     def derived(self, build: Callable[["Population"], D]) -> D:
@@ -159,30 +175,64 @@ class Population:
 
     @property
     def index(self) -> Index:
-        return self.derived(Population._index_everyone)
+        return self._index.get()
 
-    def _index_everyone(self) -> Index:
-        return self.index_over(self.members())
+    def renew_index(self, *, wait: bool = False, wants_fresh: bool = False) -> bool:
+        """For the writer to call often. False while a search had better wait for the new index."""
+        return self._index.renew(wait, wants_fresh)
 
-    def index_over(self, members: Array) -> Index:
+    def _index_everyone(self, table: ProfileTable) -> Index:
+        return self.index_over(np.flatnonzero(table.profiles.heads["count"]), table)
+
+    def index_over(self, members: Array, table: ProfileTable | None = None) -> Index:
         """A new index of these users, of the kind that the settings ask for."""
+        table = table or self.table
         if self.search_settings.search == "lsh":
-            return LshIndex(self.table, self.items, members, self.sketch_settings, self.search_settings)
-        if self.profiles.signature_length:
-            return PositionalIndex(self.table, self.items, members)
-        sparse = is_sparse(self.profiles, members, self.items.size)
-        return (PostingsIndex if sparse else ScanIndex)(self.table, self.items, members)
+            return LshIndex(table, self.items, members, self.sketch_settings, self.search_settings)
+        if table.profiles.signature_length:
+            return PositionalIndex(table, self.items, members)
+        sparse = is_sparse(table.profiles, members, self.items.size)
+        return (PostingsIndex if sparse else ScanIndex)(table, self.items, members)
 
-    def best_scores(self, users: Array, among: Array) -> Array:
-        """Each user's highest Jaccard with one of some others."""
-        index = self.index_over(among[self.is_present(among)])
-        return index.search(self.profiles, users, 1, selves=users, threads=self.threads).scores[:, 0]
+    def guards(self, users: Array) -> Array:
+        """The scores that a reverse search must beat. They are infinite until they are set."""
+        return self.table.guards[users]
+
+    def set_guards(self, users: Array, guards: Array | float, *, regroup: bool = False) -> None:
+        """With `regroup`, many users gain or lose a finite guard, by which the index groups them."""
+        moved = users[self.guards(users) != guards]
+        self.table.guards[users] = guards
+        self._index.guards_changed(moved, regroup)
+
+    def raise_guards(self, users: Array, guards: Array) -> None:
+        np.maximum.at(self.table.guards, users, guards)
+
+    def search(
+        self, users: Array, n: int, listed: Array, forward: Array | bool = True, reverse: bool = False
+    ) -> Found:
+        """The n best by overlap of those users who are flagged `forward`. See `Index.search`."""
+        floors = np.where(forward, 0.0, 2.0)  # which no score reaches
+        return self.index.search(
+            self.profiles,
+            users,
+            n,
+            selves=users,
+            listed=listed,
+            floor=floors,
+            reverse=reverse,
+            threads=self.threads,
+        )
 
     def compare(self, users: Array, others: Array) -> Array:
         """Estimates between each of `users` and their row of `others`."""
         estimates = np.zeros(others.shape, ESTIMATE)
         estimates["user"] = others
-        estimate(self.profiles, users, estimates, self.items.size, self.sketch_settings.k)
+
+        def fill(some: slice) -> None:
+            estimate(self.profiles, users[some], estimates[some], self.items.size, self.sketch_settings.k)
+
+        rows = max(1, _ESTIMATES_AT_ONCE // max(1, others.shape[1]))
+        spread(fill, len(users), self.threads, most=max(1, len(users)), least=rows)
         return estimates
 
     def neighbors(self, users: Array, n: int, rank_by: Ranking, listed: Array | None = None) -> Array:
@@ -231,6 +281,7 @@ class Population:
         with self.lock:
             beforehand()
             self._derived = {}
+            self._index.drop()
             renumber_items(self.profiles, np.cumsum(raters > 0) - 1)
             self.items.keep(np.flatnonzero(raters))
 
@@ -248,6 +299,7 @@ class Population:
         numbers[kept] = np.arange(len(kept))
         with self.lock:
             self._derived = {}
+            self._index.drop()
             names, self.users = self.users.ids.take(kept), IdTable()
             self.users.add(names)
             self.table.keep(kept)

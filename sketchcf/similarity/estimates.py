@@ -28,6 +28,12 @@ HALF_TRUST = 25
 _FETCHED_AHEAD = 32
 
 
+def no_estimates(shape: tuple[int, ...]) -> Array:
+    estimates = np.zeros(shape, ESTIMATE)
+    estimates["user"] = NOBODY
+    return estimates
+
+
 def estimate(profiles: Profiles, rows: Array, estimates: Array, items: int, k: int) -> None:
     """Fill in a table whose users are set: row i compares `rows[i]` with each, and NOBODY may end it."""
     _estimate(profiles, rows, np.zeros(items, np.uint16), Paired.of_size(k), estimates)
@@ -102,7 +108,8 @@ def _look_ahead(profiles: Profiles, rows: Array, estimates: Array, i: int) -> No
         if result.user == NOBODY:
             break
         prefetch(profiles.heads, result.user)
-    ask_for_items(profiles, rows[near])
+    if rows[near] != rows[i]:
+        ask_for_items(profiles, rows[near])
     for result in estimates[near][:_FETCHED_AHEAD]:
         if result.user == NOBODY:
             break
@@ -115,7 +122,8 @@ def _estimate(profiles: Profiles, rows: Array, item_levels: Array, paired: Paire
     for i in range(len(rows)):
         head = profiles.heads[rows[i]]
         _look_ahead(profiles, rows, estimates, i)
-        focus(profiles, rows[i], item_levels)
+        if i == 0 or rows[i] != rows[i - 1]:
+            focus(profiles, rows[i], item_levels)
         for result in estimates[i]:
             if result.user == NOBODY:
                 break
@@ -127,4 +135,5 @@ def _estimate(profiles: Profiles, rows: Array, item_levels: Array, paired: Paire
             if shared > 1:
                 result.kendall = kendall(paired, shared, signed(head.grades), signed(other.grades))
                 result.spearman = spearman(paired, shared, signed(head.grades), signed(other.grades))
-        unfocus(profiles, rows[i], item_levels)
+        if i + 1 < len(rows) and rows[i + 1] != rows[i]:
+            unfocus(profiles, rows[i], item_levels)

@@ -1,5 +1,6 @@
 """What queries need of each sketch, packed small: its live items and their ratings, without times."""
 
+import copy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -227,6 +228,9 @@ class ProfileTable:
         self.profiles = Profiles.over(np.zeros(0, PROFILE_HEAD), np.zeros(0, np.uint32), signature_length)
         self._used = 0  # words, with the gaps that moved profiles left
         self._live = 0
+        # A reverse search reports a user to whom the query scores above this. See `Index.search`.
+        self.guards = np.zeros(0)
+        self._is_frozen = False
 
     @property
     def nbytes(self) -> int:
@@ -234,6 +238,18 @@ class ProfileTable:
 
     def grow(self, users: int) -> None:
         self.profiles = self.profiles._replace(heads=grown(self.profiles.heads, users))
+        self.guards = grown(self.guards, users, np.inf)
+
+    def freeze(self) -> Self:
+        """A copy that shares the words. None of those is overwritten until `thaw`."""
+        self._is_frozen, frozen = True, copy.copy(self)
+        frozen.profiles = self.profiles._replace(
+            heads=self.profiles.heads.view(np.uint8).copy().view(PROFILE_HEAD)
+        )
+        return frozen
+
+    def thaw(self) -> None:
+        self._is_frozen = False
 
     def differing(self, users: Array, batch: Profiles) -> Array:
         """The rows of the batch that would change their user's profile."""
@@ -244,20 +260,21 @@ class ProfileTable:
     def put(self, users: Array, batch: Profiles, rows: Array) -> None:
         """Give each user the profile in their row of the batch."""
         incoming = _total_length(batch, rows)
-        if self._used > 1.12 * self._live + 2**18:
+        if self._used > 1.12 * self._live + 2**18 and not self._is_frozen:
             # In place, since fresh memory is slow to touch and the lock is held.
             self._used = _close_gaps(self.profiles, np.argsort(self.profiles.heads["start"]))
         if self._used + incoming > len(self.profiles.words):
             self.keep(np.arange(len(self.profiles.heads)), incoming)
         self._live += incoming - _total_length(self.profiles, users)
-        self._used = _put(self.profiles, self._used, users, batch, rows)
+        self._used = _put(self.profiles, self._used, users, batch, rows, self._is_frozen)
 
     def keep(self, users: Array, room: int = 0) -> None:
         """Keep only these users, numbered from 0, and close the gaps."""
         old = self.profiles
         words = reserved((3 * (self._live + room),), np.uint32)
         self.profiles = Profiles.over(np.zeros(len(users), PROFILE_HEAD), words, old.signature_length)
-        self._used = self._live = _put(self.profiles, 0, np.arange(len(users)), old, users)
+        self._used = self._live = _put(self.profiles, 0, np.arange(len(users)), old, users, True)
+        self.guards = grown(self.guards, len(old.heads), np.inf)[users]
 
 
 @kernel
@@ -279,11 +296,11 @@ def _compare(table: Profiles, users: Array, batch: Profiles, differs: Array) -> 
 
 
 @kernel
-def _put(table: Profiles, used: int, users: Array, batch: Profiles, rows: Array) -> int:
+def _put(table: Profiles, used: int, users: Array, batch: Profiles, rows: Array, appends: bool) -> int:
     for i in range(len(users)):
         old, new = table.heads[users[i]], batch.heads[rows[i]]
         start, length = old.start, _length(new, batch.signature_length)
-        if length > _length(old, table.signature_length):
+        if appends or length > _length(old, table.signature_length):
             start, used = used, used + length
         move(table.words, start, batch.words, new.start, length)
         move(table.heads, users[i], batch.heads, rows[i], 1)

@@ -34,7 +34,7 @@ class Deployment:
         self, cluster: Cluster, names: TopicSettings, sketch: SketchSettings, lists: ListSettings
     ) -> None:
         """Make the topics that are missing, and refuse any that do not fit these settings."""
-        self.cluster, self.names = cluster, names
+        self.cluster, self.names, self.output_form = cluster, names, lists.output_form
         shared = [names.events, names.sketches, names.output]
         self.topics = cluster.describe(
             [*names.input, *shared, names.rejected, names.settings, names.progress]
@@ -122,16 +122,25 @@ class Deployment:
                     )
             ids = {name: self.topics[name].id for name in (names.events, names.sketches, names.progress)}
             self.settings_topic.append(
-                DeploymentRecord(fingerprint(sketch), names.output, self.partitions, ids, format=VERSION)
+                DeploymentRecord(
+                    fingerprint(sketch), names.output, self.partitions, ids, self.output_form, format=VERSION
+                )
             )
         assert self.settings_topic.record
         return self.settings_topic.record
 
     def _check_record(self, record: DeploymentRecord, sketch: SketchSettings) -> None:
         different = [differences(record.fingerprint, sketch)]
-        for name, value in ("output", self.names.output), ("partitions", self.names.partitions):
+        fixed = {
+            "output": self.names.output,
+            "partitions": self.names.partitions,
+            "output_form": self.output_form,
+        }
+        for name, value in fixed.items():
             if value not in (None, getattr(record, name)):
-                different.append(f"{name} is {getattr(record, name)} there and {value} here")
+                different.append(
+                    f"{name.replace('_', '-')} is {getattr(record, name)} there and {value} here"
+                )
         if any(different):
             raise StreamError(
                 f"the topics of {self.names.name} were made with other settings: "
@@ -205,7 +214,7 @@ def resume_input(cluster: Cluster, names: TopicSettings) -> Offsets:
             partial(progress.find, {it: committed.get(it, TopicPartition(*it)) for it in firsts})
         )
         for partition, first in firsts.items():
-            at = found.get(partition, [*known.starts[partition[1] :], 0][0])
+            at = found[partition].offset if partition in found else [*known.starts[partition[1] :], 0][0]
             if known.id != record.id or not first <= at <= ends[partition]:
                 moved[partition] = at = first
             record.starts[partition[1]] = at

@@ -22,12 +22,23 @@ from stream.kafka.settings import TopicSettings
 from stream.kafka.transactions import Aborted, Records, Transactions
 from stream.observability.metrics import Metrics
 
+# Each partition's mark has an offset for every partition, and goes with every commit.
+MOST_MARKED_PARTITIONS = 64
 
-class Progress(msgspec.Struct):
+
+class Mark(msgspec.Struct):
+    """A partition's lists show every sketch before these offsets."""
+
+    settings: str  # a digest of those that the lists were made under
+    sketches: list[int]
+
+
+class Progress(msgspec.Struct, omit_defaults=True):
     """A field that is added needs a default, for the records of earlier releases."""
 
     origin: str  # see `SettingsTopic.origin`
     offset: int  # the next to read
+    lists: Mark | None = None
 
 
 def _key(partition: Partition) -> bytes:
@@ -39,24 +50,24 @@ class ProgressLog:
         self._cluster, self._names, self._settings_topic = cluster, names, settings_topic
         self.partition = names.progress, 0
 
-    def encode(self, partition: Partition, offset: int) -> bytes:
-        return msgspec.json.encode(Progress(self._settings_topic.origin(partition[0]), offset))
+    def encode(self, partition: Partition, offset: int, mark: Mark | None) -> bytes:
+        return msgspec.json.encode(Progress(self._settings_topic.origin(partition[0]), offset, mark))
 
-    def find(self, committed: dict[Partition, TopicPartition]) -> Offsets:
+    def find(self, committed: dict[Partition, TopicPartition]) -> dict[Partition, Progress]:
         """The progress of those of the partitions that have any, given what their group says."""
         found = self.in_group(committed)
         if missing := committed.keys() - found.keys():
             latest = self._read_topic()
-            found |= {it: own.offset for it in missing if (own := self.own(it, latest.get(_key(it))))}
+            found |= {it: own for it in missing if (own := self.own(it, latest.get(_key(it))))}
         return found
 
-    def in_group(self, committed: dict[Partition, TopicPartition]) -> Offsets:
+    def in_group(self, committed: dict[Partition, TopicPartition]) -> dict[Partition, Progress]:
         found = {}
         for partition, it in committed.items():
             if own := self.own(partition, it.metadata):
-                found[partition] = own.offset
+                found[partition] = own
             elif self._settings_topic.began_with_group_offsets and it.offset >= 0 and not it.metadata:
-                found[partition] = it.offset
+                found[partition] = Progress("", it.offset)
         return found
 
     def own(self, partition: Partition, value: bytes | str | None) -> Progress | None:
@@ -94,10 +105,11 @@ class Group(Membership):
     ) -> None:
         super().__init__(cluster, group, topics, metrics)
         self._progress, self._transactions = progress, transactions
+        self.marks: dict[Partition, Mark | None] = {}  # as claimed, or as they are to be committed
 
     def commit(self, records: Records, offsets: Offsets) -> Offsets:
         """Commit the records, and with them that these partitions are read so far. Raises Aborted."""
-        values = {it: self._progress.encode(it, at) for it, at in offsets.items()}
+        values = {it: self._progress.encode(it, at, self.marks.get(it)) for it, at in offsets.items()}
         own = {self._progress.partition: [(_key(it), value) for it, value in values.items()]}
         copies = [TopicPartition(*it, offsets[it], value.decode()) for it, value in values.items()]
         return self._transactions.commit({**records, **own}, self, copies)
@@ -105,7 +117,9 @@ class Group(Membership):
     def claim(self, firsts: Offsets) -> Offsets:
         """Where a new owner goes on: at `firsts`, if nobody has read there. Raises Unreachable."""
         committed = self.committed(firsts)
-        found = firsts | self._progress.find(committed)
+        known = self._progress.find(committed)
+        found = firsts | {it: progress.offset for it, progress in known.items()}
+        self.marks |= dict.fromkeys(firsts) | {it: progress.lists for it, progress in known.items()}
         # So that the group's offsets are whole again, and those of a format-1 deployment stop expiring.
         if lacking := {
             it: at for it, at in found.items() if not self._progress.own(it, committed[it].metadata)
@@ -118,4 +132,4 @@ class Group(Membership):
 
     def reached(self, partitions: Collection[Partition]) -> Offsets:
         """How far all workers together have come, for the partitions that have been claimed."""
-        return self._progress.in_group(self.committed(partitions))
+        return {it: own.offset for it, own in self._progress.in_group(self.committed(partitions)).items()}

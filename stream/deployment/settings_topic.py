@@ -32,6 +32,7 @@ class DeploymentRecord(_Versioned, tag="founding"):
     output: str
     partitions: int
     topic_ids: dict[str, str]
+    output_form: str = "lists"
 
 
 class InputStart(_Versioned, tag="input"):

@@ -20,7 +20,7 @@ from sketchcf.events import Reason
 
 STEPS = "intake", "sketch", "follow", "match"
 TOPICS = "events", "sketches", "rejected", "output", "progress"
-_FRESHNESS_BUCKETS = 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 30, 60, 300, 1800
+_FRESHNESS_BUCKETS = 0.1, 0.25, 0.5, 0.75, 1, 2, 2.5, 5, 10, 30, 60, 300, 1800
 _API_BUCKETS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30
 
 
@@ -38,8 +38,9 @@ class Metrics:
         self.applied = self._counter("events_applied", "Events applied to this worker's users.")
         self.forwarded = self._counter("events_forwarded", "Events that this worker's intake has passed on.")
         self.lists = self._counter(
-            "lists", "Lists searched, by what became of them.", outcome=("published", "deleted", "suppressed")
+            "lists", "Lists checked, by what became of them.", outcome=("published", "deleted", "suppressed")
         )
+        self.lists_searched = self._counter("lists_searched", "Lists that took a search of the index.")
         self.step_seconds = self._counter("step_seconds", "Time spent in each step.", step=STEPS)
         self.step_cpu_seconds = self._counter(
             "step_cpu_seconds", "Process CPU time in each step.", step=STEPS
@@ -77,7 +78,7 @@ class Metrics:
 
         self.publish_latency = Histogram(
             "sketchcf_publish_latency_seconds",
-            "From an event's record time to the commit of that user's changed list.",
+            "From an event's record time to the commit of each list that it changed.",
             buckets=_FRESHNESS_BUCKETS,
             registry=self.registry,
         )

@@ -1,233 +1,253 @@
-"""Match: search the lists that may be out of date, and give those that changed."""
+"""Match: from changed users to the output records of the lists that changed.
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+Users wait in four queues, and a round serves them in this order:
+
+1. `resuming`: lists taken over from where they were known to be current. They get their guards.
+2. `changed`: users whose profile changed. They get their own list, and make others stale.
+3. `stale`: lists that a change concerns. `lists/candidates.py` says how those are found and mended.
+4. `sweep`: every list, when most users have changed or nothing tells which lists are stale.
+
+A list that was published less than `--min-interval` ago waits in its queue.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from sketchcf.events import IdColumn
-from sketchcf.kernels import Array, grown
-from sketchcf.population import DECIMALS, ESTIMATE, NOBODY, POOL, Population, shrunk
+from sketchcf.kernels import Array, grown, take_rows
+from sketchcf.population import NOBODY, POOL, Population
 from stream.settings import ListSettings
+from stream.steps.lists.candidates import NOT_KEPT, UNKNOWN, Candidates, Ranked
+from stream.steps.lists.forms import FORMS, Difference, Form, Records
+from stream.steps.lists.published import Published
+from stream.steps.lists.queue import Queue, Waiting
 from stream.steps.partitioning import partitions_of
-from stream.steps.published import Published, parse_lists
-from stream.steps.rendering import render
-from stream.steps.reverse_search import ReverseSearch
-from stream.steps.stale_lists import AFFECTED, OWN_CHANGE, UNCHECKED, StaleLists
 
 _ESTIMATES_AT_ONCE = 400_000  # bounds a round's memory and its transaction
-# Working out which lists the changes concern visits every list, so it is rationed.
-_REVIEW_SHARE, _SECONDS_BETWEEN_REVIEWS = 0.1, 0.5
-_USER = np.dtype(
-    [
-        ("event_time", "f8"),  # of the oldest event that the user's list does not show yet
-        ("floor", "f8"),  # the lowest score at the last search; zero if the list had room
-        ("partition", "u2"),
-        ("changed", "?"),  # since the last review
-        ("misshapen", "?"),  # published under another length or ranking
-    ]
-)
+_PART = 2000  # lists for each thread; fewer would share too little of the index
+# Following a change costs about three searches, and mending or resuming a list an eighth of one.
+_SEARCHES_FOR_A_CHANGE, _MENDED_FOR_A_SEARCH = 3, 8
+_TIDY_SECONDS = 5.0  # between tries, since users who are gone may still be in lists
 
 
-@dataclass(frozen=True)
-class Update:
-    """The result of some searches. Nothing counts as published until it is passed to `commit`."""
+class Update(NamedTuple):
+    """Some lists as they should be. Nothing counts as published until it is passed to `commit`."""
 
-    searched: Array
-    changed: Array  # users with a new list; the other fields have an entry for each
-    estimates: Array
-    partitions: list[int]
-    keys: list[bytes]
-    values: list[bytes | None]  # None for a list that has become empty
+    waiting: Waiting
+    ranked: Ranked
+    difference: Difference
+    records: Records
+    partitions: Array  # of each record
 
 
 class Matcher:
-    """Keeps the lists of the users on the partitions that it has adopted."""
+    """Keeps the lists of the users on the partitions that it has adopted. Times are the caller's seconds."""
 
-    def __init__(
-        self, population: Population, settings: ListSettings, partitions: int, clock: Callable[[], float]
-    ) -> None:
-        self._population, self._settings, self._clock = population, settings, clock
-        self._published, self._stale = Published(settings.neighbors, settings.min_change), StaleLists()
+    def __init__(self, population: Population, settings: ListSettings, partitions: int) -> None:
+        self._population, self._settings = population, settings
+        self._published = Published(settings.neighbors, settings.min_change)
+        self._candidates = Candidates(population, self._published, settings)
+        self._form = FORMS[settings.output_form](population, self._published, settings)
+        self._queues = self._resuming, self._changed, self._stale, self._sweep = [Queue() for _ in range(4)]
+        self._parts: list[Published | Candidates | Form | Queue] = [
+            self._published,
+            self._candidates,
+            self._form,
+            *self._queues,
+        ]
+        self._next_sweep: Waiting | None = None  # the oldest change that only one more sweep can show
         self._adopted = np.zeros(partitions, bool)
         self._known = 0  # users for whom the arrays are filled in
-        self._users = np.zeros(0, _USER)
-        self._changed_since: float | None = None
-        self._reverse: ReverseSearch | None = None
-        self._next_review = 0.0
+        self._partition = np.zeros(0, np.uint16)
+        self._held_until = np.zeros(0)
+        self._next_tidy = 0.0
         population.attach(self)
 
     @property
-    def threads(self) -> int:
-        return self._population.threads
-
-    @property
     def nbytes(self) -> int:
-        return self._published.nbytes(self._known)
+        return self._published.nbytes(self._known) + self._candidates.nbytes(self._known)
 
     @property
     def is_settled(self) -> bool:
-        return self._changed_since is None and self._reverse is None and not len(self._stale)
+        return self._next_sweep is None and not any(self._queues)
+
+    @property
+    def is_sweeping(self) -> bool:
+        """Whether there is work on every list, which the sooner ends the less it is held back."""
+        return bool(
+            self._resuming or self._most_have_changed() or (self._sweep and self._candidates.are_guarded)
+        )
 
     @property
     def changed_users(self) -> int:
-        """How many lists wait because their own user has changed."""
-        return self._stale.count(OWN_CHANGE)
+        return len(self._changed)
 
-    def waiting(self) -> tuple[int, float]:
-        """How many lists may be out of date, and for how many seconds the oldest has been."""
-        now, reverse = self._clock(), self._reverse
-        count, oldest = len(self._stale), self._stale.oldest(now)
-        if reverse:
-            return min(self._known, count + len(reverse.remaining)), max(oldest, now - reverse.since)
-        return count, oldest
+    def current_before(self) -> float:
+        """The published lists show every change that was noted before this time."""
+        waiting = [queue.waiting for queue in self._queues] + [self._next_sweep] * bool(self._next_sweep)
+        return min(float(some.since.min(initial=np.inf)) for some in waiting if some)
 
-    def remember(self, records: Mapping[bytes, bytes | None]) -> None:
-        """Take in lists that were published earlier. Raises FormatError for a record that is not one."""
-        lists = {key: value for key, value in records.items() if value is not None}
-        users, estimates, lengths = parse_lists(lists, self._population, self._settings.neighbors)
-        # A tombstone's key gets no number: it is an erased user's, or no ID at all.
-        deleted = self._population.numbers_of(IdColumn.of_bytes([key for key in records if key not in lists]))
-        deleted = deleted[deleted != NOBODY]
-        self._published.clear(deleted)
-        self._users["misshapen"][deleted] = False
-        self._published.set(users, estimates)
-        self._users["misshapen"][users] = (lengths > self._settings.neighbors) | self._out_of_order(estimates)
+    def overdue(self, now: float) -> tuple[int, float]:
+        """How many lists wait for anything but their interval, and for how long the oldest has."""
+        waiting = Waiting.concat([queue.waiting for queue in self._queues])
+        starts = np.maximum(waiting.since, self._held_until[waiting.users])
+        if self._next_sweep:
+            return self._population.size, now - starts.min(initial=self._next_sweep.since[0])
+        return min(self._known, int(np.count_nonzero(starts <= now))), now - starts.min(initial=now)
 
-    def adopt(self, partitions: Collection[int], *, just_published: bool = False) -> None:
-        """Start keeping these partitions' lists, once their published ones are remembered."""
+    def remember(self, records: Mapping[bytes, bytes | None], published_at: Array | float = -np.inf) -> None:
+        """Take in output records that were published earlier. Raises FormatError for any other record."""
+        users = self._form.remember(records)
+        ends = np.full(len(users), published_at + self._settings.min_interval_seconds)
+        np.maximum.at(self._held_until, users[users != NOBODY], ends[users != NOBODY])
+
+    def adopt(self, partitions: Collection[int], now: float, changed: IdColumn | None = None) -> None:
+        """Start keeping these partitions' lists, once their published ones are remembered.
+
+        If they were current at some point, `changed` names all whose sketch was written after it.
+        """
         self._adopted[list(partitions)] = True
-        users, now = self._users_on(partitions), self._clock()
-        listed = self._published.has_list(users)
-        self._stale.add(self._with_lists_to_keep(users), UNCHECKED, now)
-        departed = ~self._population.is_present(np.arange(self._known))
-        self._stale.add(users[listed & departed[users]], OWN_CHANGE, now)
-        self._stale.add(users[self._published.mentioning(users, departed)], AFFECTED, now)
-        if just_published:
-            self._stale.note_published(users[listed], now)
+        users = self._users_on(partitions)
+        self._population.set_guards(users, UNKNOWN, regroup=True)
+        self._stale.add(Waiting.of(users[self._form.misshapen[users]], now))
+        if changed is not None and self._candidates.are_guarded:
+            self._resuming.add(Waiting.of(users, now))
+            known = self._population.numbers_of(changed)
+            self.note(np.unique(known[known != NOBODY]), now)
+        elif changed is None or changed.size:
+            self._sweep.add(Waiting.of(users, now))
 
     def release(self, partitions: Collection[int]) -> None:
         self._adopted[list(partitions)] = False
         users = self._users_on(partitions)
-        self._stale.remove(users)
+        for queue in self._resuming, self._stale, self._sweep:
+            queue.remove(users)
         self._published.clear(users)
-        self._users["misshapen"][users], self._users["event_time"][users] = False, 0
+        self._form.forget(users)
+        self._population.set_guards(users, NOT_KEPT, regroup=True)
 
-    def note(self, users: Array, event_time: float = 0) -> None:
-        """These users' profiles changed, by events that arrived at the Unix time given."""
-        if not len(users):
-            return
-        now = self._clock()
-        self._users["changed"][users] = True
-        self._changed_since = self._changed_since or now
-        own = users[self._adopted[self._users["partition"][users]]]
-        self._stale.add(own, OWN_CHANGE, now)
-        self._users["event_time"][own[self._users["event_time"][own] == 0]] = event_time
+    def note(self, users: Array, now: float, event_time: float = np.nan) -> None:
+        """These users' profiles changed, by events that arrived at the time given."""
+        if len(users) and self._adopted.any():
+            self._changed.add(Waiting.of(users, now, event_time))
+            self._population.set_guards(users[self._is_kept(users)], UNKNOWN)
 
-    def search(self, most: int, lowest: int = UNCHECKED) -> Update | None:
-        users = self.choose(most, lowest)
-        return None if users is None else self.search_for(users)
-
-    def choose(self, most: int, lowest: int) -> Array | None:
-        """Up to `most` users to search for, of the `lowest` urgency or above. None if nothing is to do."""
-        if self._changed_since and not self._reverse and self._clock() >= self._next_review:
-            self._review(self._changed_since)
-        reverse = self._reverse if lowest == UNCHECKED else None
-        if reverse:
-            self._advance(reverse)
+    def round(self, searches: int, now: float, sweep: bool = True) -> Iterator[Update]:
+        """Updates worth about this many searches for each queue. The caller may stop after any of them."""
         width = self._settings.neighbors * (1 if self._settings.rank_by == "jaccard" else POOL)
-        users = self._stale.take(min(most, _ESTIMATES_AT_ONCE // width), self._clock(), lowest)
-        return users if len(users) or reverse else None
-
-    def search_for(self, users: Array) -> Update:
-        population, settings = self._population, self._settings
-        present = population.is_present(users)
-        estimates = np.zeros((len(users), settings.neighbors), ESTIMATE)
-        estimates["user"] = NOBODY
-        listed = self._published.members(users[present])
-        estimates[present] = population.neighbors(
-            users[present], settings.neighbors, settings.rank_by, listed
-        )
-        self._users["floor"][users] = estimates["jaccard"][:, -1]
-        differs = self._published.differ(users, estimates) | self._users["misshapen"][users]
-        changed, estimates = users[differs], estimates.compress(differs, axis=0)
-        keys, values = population.ids().take(changed).to_bytes(), list[bytes | None]()
-        values += render(changed, estimates, population.ids())
-        for row in np.flatnonzero(estimates["user"][:, 0] == NOBODY).tolist():
-            values[row] = None
-        return Update(users, changed, estimates, self._users["partition"][changed].tolist(), keys, values)
-
-    def commit(self, done: Update) -> Array:
-        """The round's lists are published. Returns when their users' events arrived."""
-        self._published.set(done.changed, done.estimates)
-        self._users["misshapen"][done.changed] = False
-        self._stale.remove(done.searched)
-        self._stale.note_published(done.changed, self._clock())
-        event_times = self._users["event_time"][done.changed]
-        self._users["event_time"][done.searched] = 0
-        return event_times[event_times > 0]
-
-    def _tidy(self) -> None:
-        if self._population.has_many_departed():
+        most = _ESTIMATES_AT_ONCE // width
+        if self._population.has_many_departed() and now >= self._next_tidy:
             self._population.forget_departed()
-
-    def users_needed(self) -> Array:
-        listed = np.flatnonzero(self._published.has_list(np.arange(self._known)))
-        waiting = self._stale.waiting(), np.flatnonzero(self._users["changed"])
-        return np.concatenate([self._published.mentioned(), listed, *waiting])
-
-    def renumber(self, kept: Array, numbers: Array) -> None:
-        self._published.keep(kept, self._known)
-        self._stale.keep(kept)
-        self._users, self._known = self._users[kept], len(kept)
-
-    def _review(self, since: float) -> None:
-        """Put on the agenda every list that the changes may concern."""
-        started = self._clock()
-        users = self._with_lists_to_keep(self._users_on(np.flatnonzero(self._adopted).tolist()))
-        self._stale.add(
-            users[self._published.mentioning(users, self._users["changed"].copy())], AFFECTED, since
+            self._next_tidy = now + _TIDY_SECONDS
+        if not self._population.renew_index(wants_fresh=self.is_sweeping and not self._resuming):
+            return
+        if self._most_have_changed():
+            self._owe_sweep(self._changed.pop(len(self._changed)))
+        if self._next_sweep and (self._candidates.are_guarded or not self._sweep):
+            self._begin_sweep(self._next_sweep)
+        if self._resuming:
+            self._resume(self._resuming.pop(min(most, _MENDED_FOR_A_SEARCH * searches)))
+            return
+        done = np.zeros(0, np.int64)
+        if self._changed:
+            update = self._follow(self._changed.pop(min(most, searches)), now)
+            done = update.waiting.users
+            yield update
+        searching = self._sweep or not self._candidates.are_guarded
+        shares = (
+            (self._stale, searches * (1 if searching else _MENDED_FOR_A_SEARCH)),
+            (self._sweep, searches * sweep),
         )
-        changed = np.flatnonzero(self._users["changed"])
-        self._users["changed"][:], self._changed_since = False, None
-        by_overlap = self._settings.rank_by == "jaccard"
-        if by_overlap and ReverseSearch.pays(self._population, len(changed)):
-            self._reverse = ReverseSearch(changed, self._stale.current(users), since)
-        else:
-            self._stale.add(users, UNCHECKED, since)
-            self._tidy()
-        self._next_review = started + max(_SECONDS_BETWEEN_REVIEWS, (self._clock() - started) / _REVIEW_SHARE)
+        for queue, share in shares:
+            due = self._due(queue, min(most, share), now, done)
+            done = np.concatenate([done, due.users])
+            count = len(due.users)
+            for rows in np.array_split(np.arange(count), max(1, count // (_PART * self._population.threads))):
+                if count:
+                    yield self._update(due.take(rows), self._candidates.rank(due.users[rows]))
 
-    def _advance(self, reverse: ReverseSearch) -> None:
-        entered = reverse.advance(self._population, self._users["floor"])
-        self._stale.add(entered[self._adopted[self._users["partition"][entered]]], AFFECTED, reverse.since)
-        if not len(reverse.remaining):
-            self._reverse = None
-            self._tidy()
-
-    def _users_on(self, partitions: Collection[int]) -> Array:
-        wanted = np.zeros(len(self._adopted), bool)
-        wanted[list(partitions)] = True
-        return np.flatnonzero(wanted[self._users["partition"][: self._known]])
-
-    def _with_lists_to_keep(self, users: Array) -> Array:
-        return users[self._population.is_present(users) | self._published.has_list(users)]
-
-    def _out_of_order(self, estimates: Array) -> Array:
-        rank_by = self._settings.rank_by
-        scores = (
-            estimates["jaccard"]
-            if rank_by == "jaccard"
-            else np.nan_to_num(shrunk(estimates, rank_by), nan=-2)
+    def commit(self, update: Update, now: float) -> None:
+        """The update's records are published."""
+        (users, estimates, _, left_rows, left_members, changed), written = (
+            update.difference,
+            update.records.written,
         )
-        rises = np.diff(scores, axis=1) > 10.0 ** (1 - DECIMALS)
-        return (rises & (estimates["user"][:, 1:] != NOBODY)).any(axis=1)
+        self._published.remove(users[left_rows], left_members)
+        self._published.put(np.repeat(users, written.sum(axis=1)), take_rows(estimates, written))
+        self._form.forget(users)
+        self._candidates.keep(users, update.ranked)
+        self._held_until[users[changed]] = now + self._settings.min_interval_seconds
+        self._stale.remove(users)
+        self._sweep.remove(users)
 
     def grow(self, users: int) -> None:
-        if users > self._known:
-            self._published.grow(users)
-            self._stale.grow(users)
-            self._users = grown(self._users, users)
-            newcomers = self._population.ids().take(np.arange(self._known, users))
-            self._users["partition"][self._known : users] = partitions_of(newcomers, len(self._adopted))
-            self._known = users
+        if users == self._known:
+            return
+        for part in self._parts:
+            part.grow(users)
+        self._partition, self._held_until = grown(self._partition, users), grown(self._held_until, users)
+        newcomers = self._population.ids().take(np.arange(self._known, users))
+        self._partition[self._known : users] = partitions_of(newcomers, len(self._adopted))
+        self._known = users
+
+    def users_needed(self) -> Array:
+        named = self._published.users_named(), np.flatnonzero(self._form.misshapen)
+        return np.concatenate([*named, *(queue.waiting.users for queue in self._queues)])
+
+    def renumber(self, kept: Array, numbers: Array) -> None:
+        for part in self._parts:
+            part.renumber(kept, numbers)
+        self._partition, self._held_until = self._partition[kept], self._held_until[kept]
+        self._known = len(kept)
+
+    def _most_have_changed(self) -> bool:
+        return _SEARCHES_FOR_A_CHANGE * len(self._changed) > self._population.size
+
+    def _owe_sweep(self, changed: Waiting) -> None:
+        self._next_sweep = self._next_sweep or changed.take(slice(1))
+
+    def _begin_sweep(self, cause: Waiting) -> None:
+        users = self._users_on(np.flatnonzero(self._adopted).tolist())
+        self._population.set_guards(users, UNKNOWN)
+        self._sweep.add(self._resuming.pop(len(self._resuming)))
+        self._sweep.add(Waiting.of(users, cause.since[0], cause.event_time[0]))
+        self._next_sweep = None
+
+    def _resume(self, lists: Waiting) -> None:
+        lists = lists.take(~self._changed.holds[lists.users])
+        self._stale.add(lists.take(self._candidates.resume(lists.users, self._changed.holds)))
+
+    def _follow(self, changed: Waiting, now: float) -> Update:
+        kept = self._is_kept(changed.users)
+        wanted = kept & (self._held_until[changed.users] <= now)
+        self._stale.add(changed.take(kept))  # until the update is committed
+        ranked, stale = self._candidates.follow(changed.users, wanted)
+        if stale is None or not self._candidates.are_guarded:
+            self._owe_sweep(changed)
+        if stale is not None:
+            firsts = np.sort(np.unique(stale[:, 1], return_index=True)[1])
+            self._stale.add(changed.take(stale[firsts, 0])._replace(users=stale[firsts, 1]))
+        return self._update(changed.take(wanted), ranked)
+
+    def _due(self, queue: Queue, most: int, now: float, done: Array) -> Waiting:
+        users = queue.waiting.users if most else done[:0]
+        rows = np.flatnonzero(self._held_until[users] <= now)[: most + len(done)]
+        return queue.waiting.take(rows[~np.isin(users[rows], done)][:most])
+
+    def _update(self, waiting: Waiting, ranked: Ranked) -> Update:
+        users, estimates = waiting.users, ranked.estimates
+        moved = self._published.moved(users, estimates)
+        left_rows, left_members = self._published.leaving(users, estimates["user"])
+        changed = moved.any(axis=1) | self._form.misshapen[users]
+        changed[left_rows] = True
+        difference = Difference(users, estimates, moved, left_rows, left_members, changed)
+        records = self._form.records(difference)
+        return Update(waiting, ranked, difference, records, self._partition[users[records.rows]])
+
+    def _is_kept(self, users: Array) -> Array:
+        return self._adopted[self._partition[users]]
+
+    def _users_on(self, partitions: Collection[int]) -> Array:
+        return np.flatnonzero(np.isin(self._partition[: self._known], list(partitions)))

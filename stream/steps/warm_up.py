@@ -1,11 +1,10 @@
 """Running every step once on made-up ratings, so that no kernel is compiled while users wait."""
 
 import dataclasses
-import itertools
 
 import msgspec
 
-from sketchcf.events import NEVER, ReadingClock
+from sketchcf.events import NEVER, IdColumn, ReadingClock
 from sketchcf.population import Population, sketch_batch
 from sketchcf.queries import Queries
 from sketchcf.settings import SearchSettings, SketchSettings
@@ -21,8 +20,11 @@ def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings)
     # Sizes do not change which kernels run, and a tiny k lets a user drop items.
     tiny = dataclasses.replace(sketch, k=2), dataclasses.replace(search, threads=1, lsh_bands=2, lsh_rows=1)
     population = Population(*tiny)
-    matcher, records = Matcher(population, lists, 2, itertools.count(1).__next__), dict[bytes, bytes | None]()
-    matcher.adopt([0, 1])
+    matcher, records = (
+        Matcher(population, dataclasses.replace(lists, min_interval="0s"), 2),
+        dict[bytes, bytes | None](),
+    )
+    matcher.adopt([0, 1], 0)
     decoder, clock = make_decoder(FormatSettings()), ReadingClock()
 
     def fetch(keys: list[bytes]) -> list[bytes | None]:
@@ -41,13 +43,21 @@ def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings)
         for packed in batch.packed.values():
             for change in sketch_batch(population, Batch(unpack(packed[0]).events), fetch, NEVER):
                 records.update(change.records)
-                matcher.note(population.load(change))
-        if done := matcher.search(8):
-            matcher.commit(done)
-            matcher.remember(dict(zip(done.keys, done.values, strict=True)))
+                matcher.note(population.load(change), 0)
+        _match(matcher)
         queries.predict("1", "c")
     population.sketcher.read(records, fetch)
+    # Lists are resumed and mended only while few users have changed.
+    matcher.adopt([0, 1], 0, IdColumn.of_bytes([b"1"]))
+    _match(matcher)
     population.compile_indexes()
     queries.similarity("1", 2)
     if sketch.seen_filter:
         queries.recommend("1")
+
+
+def _match(matcher: Matcher) -> None:
+    while not matcher.is_settled:
+        for update in list(matcher.round(8, 0)):
+            matcher.commit(update, 0)
+            matcher.remember(dict(zip(update.records.keys, update.records.values, strict=True)))

@@ -1,5 +1,6 @@
 """Reading the sketches that other workers commit."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
@@ -23,7 +24,7 @@ class Committed(NamedTuple):
     changes: Iterable[Change]
     position: int | None  # just after them, if any was written
     events: int = 0  # that this worker applied to make them
-    arrived: int | None = None  # the oldest of those
+    arrived: float = math.nan  # the Unix time of the oldest of those, or else of the first record
 
 
 class Follower:
@@ -61,18 +62,24 @@ class Follower:
 
     def step(self, is_time_up: Timer) -> list[Committed]:
         latest: dict[int, dict[bytes, bytes | None]] = defaultdict(dict)
+        written: dict[int, float] = {}
         count, self.was_cut_short = 0, False
         for chunk in self._reader.chunks(slack=SLICE):
             for message in chunk:
                 # Any other record is there only to close a segment.
                 if len(key := message.key() or b"") == KEY_BYTES:
-                    latest[message.partition() or 0][key] = message.value()
+                    records = latest[number := message.partition() or 0]
+                    if not records:
+                        written[number] = message.timestamp()[1] / 1000
+                    records[key] = message.value()
             count += len(chunk)
             if count >= _BATCH_RECORDS or is_time_up():
                 self.was_cut_short = True
                 break
         return [
-            Committed(number, self._changes(number, latest[number]), position)
+            Committed(
+                number, self._changes(number, latest[number]), position, 0, written.get(number, math.nan)
+            )
             for (_, number), position in self._reader.positions.items()
             if position != self._state.positions[number]
         ]

@@ -10,7 +10,6 @@ import threading
 import time
 from contextlib import ExitStack, closing, suppress
 
-from sketchcf.events import SECOND
 from stream.deployment.deployment import Deployment
 from stream.input.formats import FormatSettings
 from stream.kafka.cluster import Unreachable
@@ -58,7 +57,7 @@ class Worker:
         transactions = Transactions(
             deployment.cluster, worker_id, deployment.largest_message, metrics, status.waiting
         )
-        self._matcher = Matcher(population, lists, deployment.partitions, self._scheduler.now)
+        self._matcher = Matcher(population, lists, deployment.partitions)
         self._follower = stack.enter_context(closing(Follower(deployment, state)))
         self._restore(deployment)
 
@@ -74,7 +73,15 @@ class Worker:
         )
         self._events = EventBuffer(deployment, tuning)
         self._sketch = SketchStage(names, state, self._events, ownership, transactions, metrics)
-        self._match = MatchStage(deployment, self._matcher, ownership, transactions, metrics)
+        self._match = MatchStage(
+            deployment,
+            (lists, population.search_settings),
+            self._matcher,
+            ownership,
+            transactions,
+            metrics,
+            self._scheduler.now,
+        )
         self._maintenance = Maintenance(deployment, state, transactions, metrics)
         for part in self._intake, self._events, self._match, self._maintenance:
             stack.callback(part.close)
@@ -98,10 +105,12 @@ class Worker:
                     stage()
             with self._metrics.timing("match"):
                 scheduler.match(self._facts(), self._publish)
+            scheduler.run_if_due(Task.MARK, self._mark)
             scheduler.run_if_due(Task.MAINTENANCE, self._maintain)
             self._take_stock()
             if pause := scheduler.pause(self._worked):
                 self._intake.wait(pause)
+        self._match.mark(self._state.positions)
 
     def _facts(self) -> Facts:
         return Facts(
@@ -114,6 +123,7 @@ class Worker:
             has_peers=len(self._ownership.active) < self._partitions,
             peers_wait_at=self._peers.waits_at,
             lists_wait=not self._matcher.is_settled,
+            is_sweeping=self._matcher.is_sweeping,
             changed_users=self._matcher.changed_users,
         )
 
@@ -122,11 +132,12 @@ class Worker:
         self._release_lost()
         self._match.claim(self._ownership.claim())
         if claims := self._ownership.claims:
-            self._worked |= self._match.read_back(self._scheduler.reading_timer())
+            self._worked |= self._match.read_back(self._state.positions, self._scheduler.reading_timer())
             ready = [
                 number
                 for number, claim in claims.items()
-                if self._follower.has_reached(claim.sketches) and self._match.has_read_back(number, claim)
+                if self._follower.has_reached(claim.sketches)
+                and self._match.has_read_back(number, claim, self._state.positions)
             ]
             if ready:
                 starts, self._worked = self._ownership.activate(ready), True
@@ -140,10 +151,13 @@ class Worker:
 
     def _take_input(self) -> None:
         self._intake.follow_assignment()
-        if self._scheduler.takes_input(self._facts()):
-            forwarded = self._intake.step(self._scheduler.transaction_timer(), self._scheduler.now())
-            self._events.expect(forwarded)
-            self._worked |= bool(forwarded) or self._intake.was_cut_short
+        self._scheduler.take_input(self._facts(), self._forward)
+
+    def _forward(self) -> bool:
+        forwarded = self._intake.step(self._scheduler.transaction_timer(), self._scheduler.now())
+        self._events.expect(forwarded)
+        self._worked |= bool(forwarded) or self._intake.was_cut_short
+        return bool(forwarded) or self._intake.decoder_is_down
 
     def _apply_events(self) -> None:
         scheduler = self._scheduler
@@ -164,9 +178,16 @@ class Worker:
         self._release_lost()
 
     def _publish(self, plan: Round) -> int:
-        searched = self._match.step(plan, self._scheduler.transaction_timer())
-        self._worked |= searched > 0
-        return searched
+        was_sweeping = self._matcher.is_sweeping
+        updates = self._match.step(plan, self._scheduler.transaction_timer())
+        self._worked |= bool(updates) or (was_sweeping and self._population.renew_index(wants_fresh=True))
+        return sum(int(update.ranked.searched.sum()) for update in updates)
+
+    def _mark(self) -> None:
+        self._match.mark(self._state.positions)
+        self._release_lost()
+        if not self._scheduler.backlog(self._facts()):
+            self._population.renew_index()
 
     def _maintain(self) -> None:
         active, is_complete = self._ownership.active, self._ownership.is_complete
@@ -179,7 +200,7 @@ class Worker:
             metrics.settled.set(0)  # before the counts move, or a reader could take them for final
             ignored = 0
             for change in changes:
-                self._matcher.note(self._state.commit(change, partition), (arrived or 0) / SECOND)
+                self._matcher.note(self._state.commit(change, partition), self._scheduler.now(), arrived)
                 ignored += change.ignored
             if position is not None:
                 self._state.set_position(partition, position)
@@ -204,6 +225,7 @@ class Worker:
             self._metrics.users.set(self._population.size)
             self._status.restoring("Kafka", (sum(positions) - first) / max(1, last - first))
             time.sleep(self._scheduler.pause(bool(commits)))
+        self._population.renew_index(wait=True)
         self._status.restored(self._population.size)
 
     def _take_stock(self) -> None:
@@ -233,7 +255,7 @@ class Worker:
             self._current_at = now
         is_behind = self._current_at is None or now - self._current_at > _BEHIND_SECONDS
         self._status.set_ready("catching up" if is_behind else None)
-        waiting, oldest = self._matcher.waiting()
+        waiting, oldest = self._matcher.overdue(now)
         metrics.lists_waiting.set(waiting)
         metrics.oldest_waiting.set(oldest)
         for topic, part in ("input", self._intake), ("events", self._events), ("sketches", self._follower):

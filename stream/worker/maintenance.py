@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 STALE_SECONDS = 0.8 * TOMBSTONE_SECONDS
 _SYNC_SECONDS = 600
 _NOBODY = b"sketchcf-no-such-user-5d1c0e7a"
+_UNUSED_KEYS = {"lists": _NOBODY, "pairs": b'{"user":"%s","neighbor":"%s"}' % (_NOBODY, _NOBODY)}
 
 
 class Maintenance:
@@ -104,7 +105,8 @@ class Maintenance:
         names = self._names
         if active:
             topics = names.events, names.sketches, names.output
-            self._transactions.write_and_abort({(it, n): [(_NOBODY, None)] for it in topics for n in active})
+            key = _UNUSED_KEYS[self._deployment.output_form]
+            self._transactions.write_and_abort({(it, n): [(key, None)] for it in topics for n in active})
 
     def _purge_store(self) -> None:
         def purge() -> None:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from stream.deployment.deployment import Deployment
-from stream.deployment.progress import Group
+from stream.deployment.progress import Group, Mark
 from stream.deployment.settings_topic import START_ANEW
 from stream.errors import StreamError
 from stream.kafka.cluster import Offsets, Unreachable
@@ -26,6 +26,7 @@ class Claim(NamedTuple):
     start: int  # in the events topic
     sketches: Offsets  # what must be read first
     output: range
+    mark: Mark | None
 
 
 class Ownership:
@@ -79,6 +80,17 @@ class Ownership:
         self.active |= offsets
         return ends
 
+    def commit_lists(self, numbers: Collection[int]) -> None:
+        """Commit what was sent for these partitions, and their marks. Raises Aborted."""
+        self.commit({number: self.active[number] for number in numbers})
+
+    def mark(self, numbers: Collection[int], mark: Mark | None) -> bool:
+        """Have later commits carry this mark. Returns whether that is news."""
+        marks = {(self._names.events, number): mark for number in numbers}
+        is_news = any(self._group.marks[partition] != mark for partition in marks)
+        self._group.marks |= marks
+        return is_news
+
     def _claims_of(self, numbers: set[int]) -> dict[int, Claim]:
         deployment, names, claims = self._deployment, self._names, {}
         starts = deployment.starts(names.events, names.output)
@@ -91,6 +103,12 @@ class Ownership:
             events, sketches, output = ((it, number) for it in (names.events, names.sketches, names.output))
             if not starts[events] <= committed[events] <= ends[events]:
                 raise StreamError(f"in partition {number} of {names.events}, {EVENTS_GONE}")
+            mark = self._group.marks[events]
+            if mark and mark.sketches[number] > ends[sketches]:
+                raise StreamError(
+                    f"Kafka has lost sketches in partition {number} of {names.sketches}. "
+                    f"Bring back the broker's disk, or {START_ANEW}"
+                )
             to_read = everyone | {sketches: ends[sketches]}
-            claims[number] = Claim(committed[events], to_read, range(starts[output], ends[output]))
+            claims[number] = Claim(committed[events], to_read, range(starts[output], ends[output]), mark)
         return claims

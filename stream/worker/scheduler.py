@@ -1,10 +1,11 @@
 """What a worker runs next. The scheduler sees only plain facts and the clock that it is given.
 
-A turn offers each stage a go, in the order of the data. Three rules hold work back:
+A turn offers each stage a go, in the order of the data. Four rules hold work back:
 
 1. A backlog at intake holds back sketching, because a batch rewrites every sketch that it touches.
 2. A backlog anywhere holds back matching, because its lists would be out of date at once.
 3. The other workers' share of a backlog counts too, for a while. One of them may be dead.
+4. Steady traffic is taken a few times a second, because a transaction costs the same however small.
 """
 
 from collections.abc import Callable
@@ -26,6 +27,7 @@ class Tuning:
     reading: float = 0.25  # of sketches or lists, in one turn
     # A broker's pause must not end a backlog. But lag may also be other producers' open transactions.
     grace: float = 3.0
+    decoder_retry: float = 2.0
     peer_patience: float = 8.0
     # Events gather for longer with more users, or rewriting them would take an ever larger share of the time.
     least_gathering: float = 30.0
@@ -35,6 +37,7 @@ class Tuning:
     short_round: float = 0.1
     long_round: float = 0.6
     sweep_share: float = 0.4  # of the time, while events flow
+    pace: float = 0.2  # of steady traffic: between two intakes, and between two rounds of matching
     shortest_pause: float = 0.003
     longest_pause: float = 0.1
     maintenance: float = 5.0
@@ -56,7 +59,7 @@ class Task(Enum):
     WATERMARK = 0.25, 1.0
     SAMPLE = 0.25, 0.02
     REPORT = 0.5, 1.0
-    DECODER_RETRY = 2.0, 1.0
+    MARK = 2.0, 0.05
     TRIM = 3.0, 1.0
     MAINTENANCE = 0.0, 1.0  # see `Tuning`
     BACKLOG_ROUND = 5.0, 0.05
@@ -72,6 +75,7 @@ class Facts(NamedTuple):
     has_peers: bool = False
     peers_wait_at: Step | None = None
     lists_wait: bool = False
+    is_sweeping: bool = False
     changed_users: int = 0
 
 
@@ -99,6 +103,7 @@ class Scheduler:
         self._periods = {task: task.value[0] for task in Task} | {Task.MAINTENANCE: tuning.maintenance}
         self._due = dict.fromkeys(Task, _LONG_AGO) | {Task.MAINTENANCE: clock() + tuning.maintenance}
         self._cut_short_at = self._patient_until = self._changed_at = self._next_sweep = _LONG_AGO
+        self._input_taken_at = self._matched_at = _LONG_AGO
         self._gathering_since: float | None = None
         self._searches_a_second = 20_000.0
         self._pause = tuning.shortest_pause
@@ -114,11 +119,17 @@ class Scheduler:
             work()
             self._rest(task, started)
 
-    def takes_input(self, facts: Facts) -> bool:
-        if facts.decoder_is_down and self.now() < self._due[Task.DECODER_RETRY]:
-            return False
-        self._rest(Task.DECODER_RETRY, self.now())
-        return True
+    def _is_input_due(self, facts: Facts) -> bool:
+        if facts.decoder_is_down:
+            return self.now() >= self._input_taken_at + self._tuning.decoder_retry
+        return self._is_behind_on_input(facts) or self.now() >= self._input_taken_at + self._tuning.pace
+
+    def take_input(self, facts: Facts, work: Callable[[], bool]) -> None:
+        """Run intake, if it is due. `work` returns whether it found input."""
+        if self._is_input_due(facts):
+            started = self.now()
+            if work():
+                self._input_taken_at = started
 
     def backlog(self, facts: Facts) -> Step | None:
         """The first step at which a backlog stands, here or among the other workers."""
@@ -160,6 +171,10 @@ class Scheduler:
             self._rest(Task.BACKLOG_ROUND, started)
         if not facts.lists_wait or (backlog and started < self._due[Task.BACKLOG_ROUND]):
             return
+        has_news = facts.is_sweeping or facts.changed_users or self._changed_at > self._matched_at
+        if not has_news and started < self._matched_at + tuning.pace:
+            return
+        self._matched_at = started
         is_quiet = started - self._changed_at > tuning.transaction
         short, long = (self._searches_a_second * it for it in (tuning.short_round, tuning.long_round))
         # A new event's list would take its turn behind those of the users who have changed anyway.

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from sketchcf.events import OP_BITS, RATE
+from sketchcf.events import OP_BITS, RATE, SECOND
 from sketchcf.sketch import Change
 from stream.kafka.reader import OffsetGone
 from stream.kafka.settings import TopicSettings
@@ -99,7 +99,7 @@ class SketchStage:
         for number, some in changes.items():
             applied, position = self._events.take(number), ends.get((self._names.sketches, number))
             self._metrics.rejections.labels("malformed").inc(len(applied.rejected))
-            arrived = applied.arrived if applied.batch.size else None
+            arrived = applied.arrived / SECOND if applied.batch.size else np.nan
             committed.append(Committed(number, some, position, applied.batch.size, arrived))
         return committed
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sketchcf.events.id_column import IdColumn
 from sketchcf.similarity.estimates import ESTIMATE, NOBODY
 from sketchcf.similarity.listing import as_records
-from stream.steps.rendering import render
+from stream.steps.lists.rendering import render
 
 CORRELATIONS = st.floats(-1, 1) | st.sampled_from([np.nan, -4e-7, 1e-6, 0.9999996, 0.1234565])
 

@@ -33,7 +33,7 @@ def test_repeats_and_restarts_publish_nothing_and_one_rating_only_what_it_change
         assert worker.stop() == 0
         worker = pipeline.start("--min-change", 0, state=state)
         pipeline.settle()
-        assert worker.metrics()["lists_total:suppressed"] == 300
+        assert worker.metrics()["lists_searched_total"] == 0  # it resumed from the marks
     assert pipeline.history() == first
     assert len(pipeline.read(f"{pipeline.name}-sketches")) == sketches
 

@@ -6,6 +6,7 @@ from stream.worker.scheduler import Facts, Peers, Scheduler, Step, Task, Tuning
 
 BEHIND = Facts(input_cut_short=True)
 LISTS = Facts(lists_wait=True)
+SWEEP = LISTS._replace(is_sweeping=True)
 
 
 class Timed(Scheduler):
@@ -70,7 +71,7 @@ def test_under_a_backlog_rounds_are_rare_but_never_stop(scheduler, backlog):
     assert scheduler.seconds_while(lambda: not scheduler.round(facts)) == pytest.approx(5, abs=0.1)
     assert scheduler.seconds_while(lambda: not scheduler.round(facts, 1)) == pytest.approx(6, abs=0.1)
     assert scheduler.seconds_while(lambda: not scheduler.round(facts)) == pytest.approx(19, abs=0.1)
-    assert scheduler.round(LISTS)
+    assert scheduler.round(SWEEP)
 
 
 def test_a_worker_waits_for_its_peers_but_not_for_ever(scheduler):
@@ -88,7 +89,7 @@ def test_a_sweep_gets_a_share_of_the_time_while_events_flow_and_all_of_it_after(
         for _ in range(100):
             if changing:
                 scheduler.note_sketches(are_own=False)
-            plans.append(scheduler.round(LISTS, 0.11))
+            plans.append(scheduler.round(SWEEP, 0.11))
         return sum(plan.sweep for plan in plans[20:]) / 80
 
     assert 0.3 < share(changing=True) <= 0.4
@@ -112,10 +113,24 @@ def test_a_task_keeps_its_period_and_its_share(scheduler):
     assert [run - runs[0] for run in runs] == pytest.approx([0, 0.25, 5.25], abs=0.03)
 
 
-def test_a_decoder_that_is_down_is_tried_now_and_then(scheduler):
-    down = Facts(decoder_is_down=True)
-    assert scheduler.takes_input(Facts())
-    assert scheduler.seconds_while(lambda: not scheduler.takes_input(down)) == pytest.approx(2, abs=0.1)
+@pytest.mark.parametrize(
+    ("facts", "seconds"), [(Facts(), 0.2), (BEHIND, 0), (Facts(decoder_is_down=True), 2)]
+)
+def test_intake_keeps_a_pace(scheduler, facts, seconds):
+    runs = []
+
+    def intake():
+        runs.append(scheduler.time)
+        return len(runs) > 2  # looking in vain does not count
+
+    scheduler.seconds_while(lambda: scheduler.take_input(facts, intake) or len(runs) < 4, step=0.01)
+    assert [run - runs[0] for run in runs] == pytest.approx([0, 0.01, 0.02, 0.02 + seconds], abs=0.015)
+
+
+def test_lists_that_wait_for_their_interval_go_out_together(scheduler):
+    assert scheduler.round(LISTS)
+    assert scheduler.seconds_while(lambda: not scheduler.round(LISTS), 0.01) == pytest.approx(0.2, abs=0.015)
+    assert scheduler.round(LISTS._replace(changed_users=1))
 
 
 def test_pauses_grow_while_idle_and_end_with_work(scheduler):
