@@ -8,10 +8,12 @@ import traceback
 from pathlib import Path
 
 from benchmarks import api_latency, report
-from benchmarks.bench import CACHE, CHECKOUT, Bench, peers_python
+from benchmarks.bench import CACHE, CHECKOUT, Bench
 from benchmarks.jobs import (
     backlog,
+    baseline,
     formats,
+    fresh,
     growth,
     interfaces,
     lsh,
@@ -26,6 +28,10 @@ USUAL_JOBS = {
     "settle": settle.run,
     "settings": settle.run_settings,
     "backlog": backlog.run,
+    "fresh": fresh.run,
+    "fresh-pairs": fresh.run_pairs,
+    "ties": baseline.run_ties,
+    "baseline": baseline.run,
     "update": update.run,
     "search": search.run,
     "search-large": search.run_large,
@@ -37,7 +43,7 @@ USUAL_JOBS = {
     "interfaces": interfaces.run,
     "interfaces-large": interfaces.run_large,
 }
-MILLION_USER_JOBS = {"lsh": lsh.run, "growth": growth.run}
+MILLION_USER_JOBS = {"lsh": lsh.run, "growth": growth.run, "fresh-million": fresh.run_million}
 JOBS = USUAL_JOBS | MILLION_USER_JOBS
 GROUPS = {"usual": USUAL_JOBS, "million": MILLION_USER_JOBS, "all": JOBS, "report": {}}
 
@@ -47,15 +53,18 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Measure sketchcf beside its peers. Real ratings come from the folder in SKETCHCF_DATA.",
-        epilog=f"jobs:\n{listing}\n\n`million` is {' and '.join(MILLION_USER_JOBS)}, `usual` is the rest, "
+        epilog=f"jobs:\n{listing}\n\n`million` is {', '.join(MILLION_USER_JOBS)}, `usual` is the rest, "
         "and `all` is both.\n`report` measures nothing, and rewrites the page from saved results.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("jobs", nargs="*", default=["usual"], metavar="JOB", help="default: usual")
     parser.add_argument("--seed", type=int, default=0, help="for generated ratings, samples and the hash key")
     parser.add_argument("--small", action="store_true", help="shrink the inputs, to check that jobs run")
+    parser.add_argument(
+        "--baseline", default="86acec8", metavar="REV", help="the commit to compare with; '' for none"
+    )
     parser.add_argument("--output", type=Path, metavar="DIR", help="for JSON results, tables and the chart")
-    parser.add_argument("--docs", action="store_true", help="put all saved results in docs/performance.md")
+    parser.add_argument("--docs", action="store_true", help="replace the saved jobs' tables in the docs")
     options = parser.parse_args()
     if unknown := set(options.jobs) - JOBS.keys() - GROUPS.keys():
         parser.error(f"no such job: {', '.join(sorted(unknown))}")
@@ -71,8 +80,10 @@ def run_job(name: str, options: argparse.Namespace) -> bool:
     print(f"{name}: {JOBS[name].__doc__}", file=sys.stderr)
     rows, start, succeeded = [], time.monotonic(), True
     try:
-        with Bench(options.seed, options.small) as bench:
-            rows.extend(JOBS[name](bench))
+        with Bench(options.seed, options.small, options.baseline) as bench:
+            for row in JOBS[name](bench):
+                rows.append(row)
+                print("  " + " | ".join(filter(None, row.cells())), file=sys.stderr)
     except Exception:
         traceback.print_exc()
         succeeded = False
@@ -87,13 +98,11 @@ def run_job(name: str, options: argparse.Namespace) -> bool:
 def main() -> None:
     options = parse_options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that brokers and workers are stopped
-    if options.jobs:
-        peers_python()
     failed = [name for name in options.jobs if not run_job(name, options)]
     paths = [options.output / f"{name}.json" for name in JOBS]
     if saved := [report.JobResult.load(path) for path in paths if path.exists()]:
         page = CHECKOUT / "docs" / "performance.md" if options.docs else options.output / "results.md"
-        report.write_page(page, saved)
+        report.write_page(page, saved, list(JOBS))
         print(f"Tables and chart: {page}\nJSON: {options.output}")
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")

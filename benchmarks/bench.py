@@ -27,9 +27,9 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NU
 class Bench(ExitStack):
     """Leaving the `with` block stops the broker and deletes the scratch space."""
 
-    def __init__(self, seed: int, small: bool) -> None:
+    def __init__(self, seed: int, small: bool, baseline: str) -> None:
         super().__init__()
-        self.seed, self.small = seed, small
+        self.seed, self.small, self.baseline = seed, small, baseline
         self.inputs = Inputs(CACHE / "inputs", seed, small)
         self.scratch = Path(self.enter_context(TemporaryDirectory(prefix="sketchcf-benchmark-")))
 
@@ -45,6 +45,29 @@ class Bench(ExitStack):
     def hash_key(self) -> str:
         return f"benchmark-{self.seed}"
 
+    @property
+    def baseline_title(self) -> str:
+        return f"commit {self.baseline}"
+
+    @functools.cached_property
+    def baseline_source(self) -> Path:
+        """A folder with the baseline's two packages."""
+        git = ["git", "-C", str(CHECKOUT)]
+        commit = subprocess.check_output(
+            [*git, "rev-parse", "--verify", f"{self.baseline}^{{commit}}"], text=True
+        )
+        folder = CACHE / f"source-{commit.strip()}"
+        if not (folder / "complete").exists():
+            archive = self.new_path(".zip")
+            subprocess.run([*git, "archive", "-o", archive, commit.strip(), "sketchcf", "stream"], check=True)
+            shutil.unpack_archive(archive, folder)
+            (folder / "complete").touch()
+        return folder
+
+    def seconds(self, full: int) -> int:
+        """How long a phase of traffic lasts."""
+        return 4 if self.small else full
+
     def new_path(self, suffix: str = "") -> Path:
         return self.scratch / f"{uuid.uuid4().hex[:8]}{suffix}"
 
@@ -52,19 +75,19 @@ class Bench(ExitStack):
         """Call MODULE:FUNCTION of `benchmarks.peers` in the peers' environment."""
         return _call(peers_python(), f"peers.{function}", arguments)
 
-    def isolated(self, function: str, **arguments: Any) -> Any:
-        """Call MODULE:FUNCTION of `benchmarks` in a fresh process of this environment."""
-        return _call(Path(sys.executable), function, arguments)
+    def isolated(self, function: str, source: Path = CHECKOUT, **arguments: Any) -> Any:
+        """Call MODULE:FUNCTION of `benchmarks` in a fresh process, with the sketchcf in `source`."""
+        return _call(Path(sys.executable), function, arguments, source)
 
 
-def _call(python: Path, function: str, arguments: dict[str, Any]) -> Any:
+def _call(python: Path, function: str, arguments: dict[str, Any], source: Path = CHECKOUT) -> Any:
     result = subprocess.run(
         [python, "-m", "benchmarks.isolated", function],
         input=json.dumps(arguments, default=str),
         capture_output=True,
         text=True,
-        cwd=CHECKOUT,
-        env=os.environ | ONE_THREAD,
+        cwd=source,  # `python -m` looks here first
+        env=os.environ | ONE_THREAD | {"PYTHONPATH": str(CHECKOUT)},
     )
     if result.returncode:
         raise RuntimeError(f"{function} failed:\n{result.stderr[-3000:]}")

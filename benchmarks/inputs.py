@@ -74,6 +74,11 @@ class Inputs:
     def sparse(self) -> Dataset:
         return self._generated("{:,} sparse users", 100_000, 200_000, 1)
 
+    def tied(self, users: int) -> Dataset:
+        ones = np.ones(self._scaled(users))
+        columns = _compact(np.arange(len(ones)), 0 * ones, ones)
+        return self._cached(f"{len(ones):,} tied users", ("tied", users), lambda: columns)
+
     def planted(self, users: int, pairs: int) -> Dataset:
         users, pairs = self._scaled(users), self._scaled(pairs)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.bench import ONE_THREAD, Bench
+from benchmarks.bench import CHECKOUT, ONE_THREAD, Bench
 from scripts.broker import HOST, free_port, is_listening
 
 COMMAND = [sys.executable, "-m", "stream"]
@@ -66,11 +66,13 @@ class Service:
 
 
 @contextmanager
-def service(bench: Bench, port: int, *arguments: object) -> Iterator[Service]:
-    """Start a command, and wait until it listens on `port`."""
+def service(bench: Bench, port: int, *arguments: object, source: Path = CHECKOUT) -> Iterator[Service]:
+    """Start a command, and wait until it listens on `port`. `python -m` takes the code from `source`."""
     log = bench.new_path(".log")
     with log.open("wb") as sink:
-        process = psutil.Popen([*COMMAND, *map(str, arguments)], stdout=sink, stderr=sink, env=_environment())
+        process = psutil.Popen(
+            [*COMMAND, *map(str, arguments)], stdout=sink, stderr=sink, cwd=source, env=_environment()
+        )
     try:
         started = Service(process, log)
         started.wait_until(lambda: is_listening(port))
@@ -97,7 +99,9 @@ class Metrics(dict[str, float]):
 
     @property
     def searched(self) -> float:
-        return sum(value for series, value in self.items() if series.startswith("lists_total"))
+        """A baseline without the counter searches every list that it checks."""
+        checked = sum(value for series, value in self.items() if series.startswith("lists_total"))
+        return self.get("lists_searched_total", checked)
 
     def seconds(self, step: str) -> float:
         return self[f'step_seconds_total{{step="{step}"}}']
@@ -122,15 +126,23 @@ class Worker(Service):
             raise RuntimeError(f"the worker rejected events. Its log ends:\n{self.log.read_text()[-3000:]}")
         return scrape
 
+    def wait_until_settled(self, applied: float) -> None:
+        """Wait until that many events are applied, and every list is current."""
+        self.wait_until(lambda: self.metrics().applied >= applied, 0.2)
+        time.sleep(1.5)  # gauges trail the counters
+        self.wait_until(lambda: self.metrics()["settled"], 0.2)
+
 
 @contextmanager
-def worker(bench: Bench, topic: str, *options: object, state: Path | None = None) -> Iterator[Worker]:
+def worker(
+    bench: Bench, topic: str, *options: object, state: Path | None = None, source: Path = CHECKOUT
+) -> Iterator[Worker]:
     """A ready worker with one search thread. Its own topics are named after its input."""
     port = free_port()
     arguments = ["--brokers", bench.brokers, "--input", topic, "--name", topic, "--output", f"{topic}-output"]
     arguments += ["--state", state or bench.new_path(), "--hash-key", bench.hash_key, "--threads", 1]
     arguments += ["--metrics-port", port, "--api-port", 0]
-    with service(bench, port, "worker", *arguments, *options) as started:
+    with service(bench, port, "worker", *arguments, *options, source=source) as started:
         running = Worker(started.process, started.log, port)
         running.wait_until(lambda: running.metrics()["ready"])
         yield running

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchmarks import processes, topics
-from benchmarks.bench import Bench
+from benchmarks.bench import CHECKOUT, Bench
 from benchmarks.inputs import Dataset
 from benchmarks.processes import Metrics, Worker
 
@@ -60,10 +61,14 @@ def has_settled(group: list[Metrics], dataset: Dataset) -> bool:
 
 @contextmanager
 def replay(
-    bench: Bench, dataset: Dataset, *options: object, encode: topics.Encoder = topics.plain_json
+    bench: Bench,
+    dataset: Dataset,
+    *options: object,
+    encode: topics.Encoder = topics.plain_json,
+    source: Path = CHECKOUT,
 ) -> Iterator[Replay]:
     topic = topics.new_topic(bench.brokers)
-    with processes.worker(bench, topic, *options) as worker:
+    with processes.worker(bench, topic, *options, source=source) as worker:
         worker.wait_until(lambda: worker.metrics()["settled"])
         topics.fill(bench.brokers, topic, dataset, encode)
         yield Replay(worker, topic, dataset, time.time(), worker.metrics())
@@ -76,10 +81,14 @@ def warm_up(bench: Bench) -> None:
 
 
 def settled_rate(
-    bench: Bench, dataset: Dataset, *options: object, encode: topics.Encoder = topics.plain_json
+    bench: Bench,
+    dataset: Dataset,
+    *options: object,
+    encode: topics.Encoder = topics.plain_json,
+    source: Path = CHECKOUT,
 ) -> float:
     """Events a second, from topic to settled output."""
-    with replay(bench, dataset, *options, encode=encode) as running:
+    with replay(bench, dataset, *options, encode=encode, source=source) as running:
         return dataset.events / running.seconds_to_settled()
 
 

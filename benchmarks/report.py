@@ -13,9 +13,10 @@ import rich
 from rich.markup import escape
 from rich.table import Table
 
-from benchmarks.rows import HEADINGS, Row, quantity
+from benchmarks.rows import HEADINGS, Row
 
 RESULTS_BLOCK = re.compile(r"(<!-- results -->\n).*(<!-- end of results -->)", re.DOTALL)
+SECTION = re.compile(r"^### (\S+)\n.*?(?=^### |^<!-- end)", re.DOTALL | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -62,46 +63,67 @@ def print_table(result: JobResult) -> None:
     rich.print(table)
 
 
-def markdown(results: list[JobResult], chart: Path) -> str:
-    machines = "; ".join(sorted({result.machine for result in results}))
-    parts = [f"Measured on: {machines}.", f"![How far sketchcf leads or trails each peer]({chart.name})"]
-    for result in results:
-        headings, *lines = filled_columns(result.rows)
-        table = [headings, ["---"] * len(headings), *lines]
-        command = f"python -m benchmarks {result.job} --seed {result.seed}"
-        parts += [f"### {result.job}", f"`{command}` took {result.seconds:.0f} s on {result.date}."]
-        parts.append("\n".join(f"| {' | '.join(line)} |" for line in table))
-    return "\n\n".join(parts) + "\n"
+def markdown(result: JobResult) -> str:
+    headings, *lines = filled_columns(result.rows)
+    table = "\n".join(f"| {' | '.join(line)} |" for line in [headings, ["---"] * len(headings), *lines])
+    command = f"python -m benchmarks {result.job} --seed {result.seed}"
+    return f"### {result.job}\n\n`{command}` took {result.seconds:.0f} s on {result.date}.\n\n{table}"
 
 
-def write_page(page: Path, results: list[JobResult]) -> None:
-    """Put the tables between the page's markers, or in a new page, and the chart beside it."""
-    chart = page.with_suffix(".svg")
-    draw_chart(chart, results)
+def write_page(page: Path, results: list[JobResult], jobs: list[str]) -> None:
+    """Replace these results' tables between the page's markers, keep the other jobs', and draw the chart."""
     text = page.read_text() if page.exists() else "<!-- results -->\n<!-- end of results -->\n"
-    page.write_text(RESULTS_BLOCK.sub(lambda block: block[1] + markdown(results, chart) + block[2], text))
+    block = RESULTS_BLOCK.search(text)[0]
+    sections = {section[1]: section[0].strip() for section in SECTION.finditer(block)}
+    machines = {result.machine for result in results}
+    if sections.keys() - {result.job for result in results}:
+        machines.update(re.search(r"Measured on: (.*)\.", block)[1].split("; "))
+    sections |= {result.job: markdown(result) for result in results}
+    tables = [sections[job] for job in jobs if job in sections]
+    chart = page.with_suffix(".svg")
+    draw_chart(chart, [row for table in tables for row in table_rows(table)])
+    parts = [
+        f"Measured on: {'; '.join(sorted(machines))}.",
+        f"![How far sketchcf leads or trails each peer]({chart.name})",
+        *tables,
+    ]
+    page.write_text(RESULTS_BLOCK.sub(lambda old: old[1] + "\n\n".join(parts) + "\n" + old[2], text))
 
 
-def draw_chart(path: Path, results: list[JobResult]) -> None:
+def table_rows(section: str) -> list[dict[str, str]]:
+    """Cells by heading. The chart is drawn from the page, which may hold jobs that have no saved result."""
+    lines = (line[1:-1].split("|") for line in section.splitlines() if line.startswith("|"))
+    headings, _, *rows = ([cell.strip() for cell in line] for line in lines)
+    return [dict(zip(headings, row, strict=True)) for row in rows]
+
+
+def _factor(cell: str) -> float:
+    return float(cell.strip("≥ x").replace(",", ""))
+
+
+def draw_chart(path: Path, table: list[dict[str, str]]) -> None:
     """A bar for each comparison that has a target, and for each that a peer wins."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    compared = [row for result in results for row in result.rows if row.lead is not None]
-    rows = [row for row in compared if row.at_least is not None or row.lead < 1][::-1]
+    compared = [row for row in table if row.get("lead")]
+    rows = [row for row in compared if row.get("target") or _factor(row["lead"]) < 1][::-1]
+    leads = [_factor(row["lead"]) for row in rows]
     figure = Figure(figsize=(11, 1.2 + 0.42 * len(rows)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
         range(len(rows)),
-        [row.lead - 1 for row in rows],
+        [lead - 1 for lead in leads],
         left=1,
-        color=["#2a7ab0" if row.lead >= 1 else "#d9822b" for row in rows],
+        color=["#2a7ab0" if lead >= 1 else "#d9822b" for lead in leads],
     )
-    axes.bar_label(bars, [quantity(row.lead, "x") for row in rows], padding=3, fontsize=8)
+    axes.bar_label(bars, [row["lead"] for row in rows], padding=3, fontsize=8)
     for position, row in enumerate(rows):
-        if row.at_least is not None:
-            axes.vlines(row.at_least, position - 0.45, position + 0.45, color="black")
-    axes.set_yticks(range(len(rows)), [f"{row.measure}\nbeside {row.beside}" for row in rows], fontsize=8)
+        if row.get("target"):
+            axes.vlines(_factor(row["target"]), position - 0.45, position + 0.45, color="black")
+    axes.set_yticks(
+        range(len(rows)), [f"{row['measure']}\nbeside {row['beside']}" for row in rows], fontsize=8
+    )
     axes.set(xscale="log", xlabel="sketchcf's lead (1 is level; a black mark is the target)")
     axes.use_sticky_edges = False
     axes.margins(x=0.1, y=0.01)

@@ -23,6 +23,8 @@ class Row:
         """How many times better our figure is. More is better for a rate, and less for anything else."""
         if self.beside_value is None or min(self.value, self.beside_value) <= 0:
             return None
+        if math.inf in (self.value, self.beside_value):
+            return None
         ratio = self.value / self.beside_value
         return ratio if self.unit.endswith("/s") else 1 / ratio
 

@@ -2,9 +2,10 @@
 
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import TypeAlias
 
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from benchmarks.inputs import Dataset
@@ -14,6 +15,7 @@ Encoder: TypeAlias = Callable[[tuple[int, int, float]], bytes]
 
 PARTITIONS = 6
 CHUNK = 50_000
+SILENCE_SECONDS = 2
 plain_json: Encoder = b'{"user":"%d","item":"%d","rating":%g}'.__mod__
 
 
@@ -54,7 +56,39 @@ def fill(
     producer.commit_transaction(120)
 
 
-def bytes_written(broker: Broker, topic: str) -> int:
-    """After compression, with Kafka's own framing."""
-    folders = (broker.directory / "data").glob(f"{topic}-[0-9]*")
-    return sum(segment.stat().st_size for folder in folders for segment in folder.glob("*.log"))
+def reader(brokers: str, topic: str, from_start: bool = False) -> Consumer:
+    """A reader of the committed records that the topic gets from now on, or of all."""
+    consumer = Consumer(
+        {
+            "bootstrap.servers": brokers,
+            "group.id": uuid.uuid4().hex,
+            "enable.auto.commit": False,
+            "fetch.queue.backoff.ms": 5,
+        }
+    )
+    places = [
+        TopicPartition(topic, number) for number in consumer.list_topics(topic, 30).topics[topic].partitions
+    ]
+    for place in places:
+        place.offset = consumer.get_watermark_offsets(place, 30)[0 if from_start else 1]
+    consumer.assign(places)
+    return consumer
+
+
+def read_to_end(consumer: Consumer) -> Iterator[tuple[bytes, bytes | None]]:
+    """Keys and values from a topic that nobody writes to any more. Closes the reader."""
+    with closing(consumer):
+        while messages := consumer.consume(10_000, SILENCE_SECONDS):
+            for message in messages:
+                if message.error():
+                    raise KafkaException(message.error())
+                yield message.key(), message.value()
+
+
+def bytes_by_role(broker: Broker, topic: str) -> dict[str, int]:
+    """The size of an input topic and of its worker's topics: compressed, with Kafka's own framing."""
+    sizes = {}
+    for role in "input", "events", "sketches", "output", "progress":
+        name = topic if role == "input" else f"{topic}-{role}"
+        sizes[role] = sum(log.stat().st_size for log in broker.directory.glob(f"data/{name}-[0-9]*/*.log"))
+    return sizes

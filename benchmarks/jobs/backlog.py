@@ -1,21 +1,19 @@
-"""160,000 users through the worker: the backlog, then memory, idling and live traffic."""
+"""160,000 users through the worker: the backlog, then memory and idling."""
 
 import time
 from collections.abc import Iterator
 
-import numpy as np
-
-from benchmarks import freshness, topics
+from benchmarks import topics
 from benchmarks.bench import Bench
 from benchmarks.inputs import Dataset
 from benchmarks.replay import STEPS, Replay, bare_rate, replay
 from benchmarks.rows import Row
 
-IDLE_SECONDS, LIVE_SECONDS = 10, 30
+IDLE_SECONDS = 10
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    """160,000 users through the worker: backlog, bytes written, memory, idle cost and freshness."""
+    """160,000 users through the worker: backlog, bytes written, memory and idle cost."""
     fewer, dataset = bench.inputs.typical(16_000), bench.inputs.typical(160_000)
     with replay(bench, fewer) as running:
         fewer_bytes = running.resident_when_idle()
@@ -36,14 +34,11 @@ def run(bench: Bench) -> Iterator[Row]:
             yield Row(f"time in the {step} step", metrics.seconds(step), "s")
         yield from bytes_written(bench, running)
         yield Row("an idle worker's share of a core", idle_percent(bench, running), "%", at_most=2)
-        yield from live_traffic(bench, running, dataset)
     yield from memory(bench, dataset, added_bytes)
 
 
 def bytes_written(bench: Bench, running: Replay) -> Iterator[Row]:
-    for role in "input", "events", "sketches", "output":
-        topic = running.topic if role == "input" else f"{running.topic}-{role}"
-        size = topics.bytes_written(bench.broker, topic)
+    for role, size in topics.bytes_by_role(bench.broker, running.topic).items():
         yield Row(f"written to the {role} topic for each event", size / running.dataset.events, "bytes")
 
 
@@ -51,15 +46,6 @@ def idle_percent(bench: Bench, running: Replay) -> float:
     seconds, before = 2 if bench.small else IDLE_SECONDS, running.worker.cpu_seconds()
     time.sleep(seconds)
     return 100 * (running.worker.cpu_seconds() - before) / seconds
-
-
-def live_traffic(bench: Bench, running: Replay, dataset: Dataset) -> Iterator[Row]:
-    seconds, output = 3 if bench.small else LIVE_SECONDS, f"{running.topic}-output"
-    delays = freshness.delays(bench.brokers, running.topic, output, dataset, seconds, bench.seed)
-    middle, tail = np.percentile(delays, [50, 99], method="higher").tolist()
-    measure = f"event to published list at {freshness.EVENTS_PER_SECOND:,} events/s"
-    yield Row(f"{measure}, median", middle, "s")
-    yield Row(f"{measure}, p99", tail, "s", at_most=1)
 
 
 def memory(bench: Bench, dataset: Dataset, added_bytes: float) -> Iterator[Row]:
