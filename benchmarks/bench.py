@@ -66,7 +66,7 @@ class Bench(ExitStack):
 
     def seconds(self, full: int) -> int:
         """How long a phase of traffic lasts."""
-        return 4 if self.small else full
+        return 8 if self.small else full
 
     def new_path(self, suffix: str = "") -> Path:
         return self.scratch / f"{uuid.uuid4().hex[:8]}{suffix}"

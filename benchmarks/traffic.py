@@ -109,6 +109,7 @@ class Traffic:
             percent = 100 / (time.perf_counter() - start)
             shares = self.worker.cpu_seconds() - worker_cpu, time.process_time() - own_cpu
         self._send(prober.erasures())
+        self._producer.flush(60)
         return Phase(prober.delays(), percent * shares[0], percent * shares[1], waiting.result())
 
     def _send_and_watch(self, prober: Prober, rate: int, seconds: float, patience: float) -> None:
