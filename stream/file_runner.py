@@ -11,10 +11,13 @@ import numpy as np
 from sketchcf.events import ERASE, NEVER, Events
 from sketchcf.population import is_ample, sketch_batch
 from sketchcf.results import NeighborList
-from sketchcf.sketch import Batch
+from sketchcf.sketch import SLICE, Batch
+from stream.errors import StreamError
 from stream.settings import ListSettings
 from stream.state.state import State
+from stream.state.store import PAIRS
 from stream.state.written import WrittenLists
+from stream.steps.lists.forms import PairKey
 from stream.steps.match import Matcher
 
 _PARTITION = 0
@@ -23,7 +26,13 @@ _ROUND = 8192
 
 class Publication(NamedTuple):
     searched: int
-    lines: list[bytes]  # the lists that changed, as JSON
+    lines: list[bytes]  # the lists or pairs that changed, as JSON
+
+
+class RemovedPair(PairKey, frozen=True, gc=False):
+    """The line of a pair that has left its list."""
+
+    removed: bool = True
 
 
 class FileRunner:
@@ -34,6 +43,7 @@ class FileRunner:
         self._horizon = NEVER
         self.ignored = 0  # events that an erase mark dropped
         self._written = WrittenLists(state)
+        self._form = state.store.output_form()
         self._erased: set[bytes] = set()
         # False in a directory from before erasures were scrubbed, or whose last run was cut short.
         self._scrubbed = state.store.is_scrubbed()
@@ -43,6 +53,22 @@ class FileRunner:
     def owed_to_erased(self) -> int:
         """How many erased users have a list in earlier output that no empty one has followed."""
         return self._written.owed_to_erased
+
+    def require_form(self) -> None:
+        """Output must be of the form that was written before."""
+        if self._form not in (None, self._lists.output_form):
+            raise StreamError(
+                f"the state directory {self._state.directory} has written its output as {self._form}, "
+                f"not {self._lists.output_form}; give --output-form {self._form}, or another --state"
+            )
+
+    def require_no_removals(self, will_erase: bool) -> None:
+        """For a run without output. Once an erased ID is scrubbed, no later run could remove its pairs."""
+        if self._form == "pairs" and (will_erase or not self._scrubbed):
+            raise StreamError(
+                f"the state directory {self._state.directory} has written pairs, and those of erased users "
+                "must be removed in this run; give --output and --output-form pairs"
+            )
 
     def add(self, events: Events) -> None:
         if len(erases := np.flatnonzero(events.ops == ERASE)):
@@ -54,16 +80,14 @@ class FileRunner:
             self._apply()
 
     def finish(self) -> None:
-        """Apply all that was added, and make it durable."""
+        """Apply all that was added, and make it durable. Written pairs keep erased IDs until `publish`."""
         self._apply()
         # Only now, because a file may hold a user's newer ratings anywhere.
         self._horizon = self._population.horizon()
         self._apply()
-        if not self._scrubbed:
+        if not self._scrubbed and self._form != "pairs":
             self._erased |= self._written.forget_erased(self._erased)
-            self._state.store.scrub()
-            self._state.store.set_scrubbed(True)
-            self._scrubbed, self._matcher = True, None
+            self._scrub()
         self._state.store.sync()
 
     def publish(self, earlier: Iterable[bytes] = ()) -> Iterator[Publication]:
@@ -80,18 +104,37 @@ class FileRunner:
                 matcher.commit(update, 0)
         if owed := self._written.owed(chain(self._erased, self._users(), earlier)):
             yield from self._publish(0, dict.fromkeys(owed))
+        if not self._scrubbed:
+            self._scrub()
+
+    def _scrub(self) -> None:
+        self._state.store.scrub()
+        self._state.store.set_scrubbed(True)
+        self._scrubbed, self._matcher = True, None
 
     def _users(self) -> Iterator[bytes]:
         yield from self._population.ids().to_bytes()
 
-    def _publish(self, searched: int, lists: dict[bytes, bytes | None]) -> Iterator[Publication]:
-        lines = [value or msgspec.json.encode(NeighborList(key.decode(), [])) for key, value in lists.items()]
-        yield Publication(searched, lines)
-        self._written.note(lists)
+    def _publish(self, searched: int, records: dict[bytes, bytes | None]) -> Iterator[Publication]:
+        if records and self._form is None:
+            self._form = self._lists.output_form
+            self._state.store.set_output_form(self._form)
+        yield Publication(searched, [value or self._removal(key) for key, value in records.items()])
+        if self._form == "pairs":
+            self._state.store.write(PAIRS, records)
+        else:
+            self._written.note(records)
+
+    def _removal(self, key: bytes) -> bytes:
+        if self._form == "pairs":
+            return msgspec.json.encode(msgspec.json.decode(key, type=RemovedPair))
+        return msgspec.json.encode(NeighborList(key.decode(), []))
 
     def _new_matcher(self) -> Matcher:
         matcher = Matcher(self._population, replace(self._lists, min_interval="0s"), partitions=1)
-        for published in self._written.scan():
+        for published in (
+            self._state.store.scan(PAIRS, SLICE) if self._form == "pairs" else self._written.scan()
+        ):
             matcher.remember(published)
         matcher.adopt([_PARTITION], 0)
         return matcher

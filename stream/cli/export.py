@@ -14,7 +14,7 @@ from stream.settings import ListSettings
 @click.command()
 @click.argument("path", metavar="FILE")
 @option("--state", type=click.Path(path_type=Path), required=True, help="A state directory.")
-@options_of(ListSettings, "lists")
+@options_of(ListSettings, "lists", without=("min_interval", "output_form"))
 @options_of(SearchSettings, "search")
 @option("--hash-key", default=SketchSettings.hash_key, help="The secret hash key, if the state has one.")
 def export(path: str, state: Path, lists: ListSettings, search: SearchSettings, hash_key: str) -> None:

@@ -23,12 +23,10 @@ from stream.settings import ListSettings
 @click.command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True)
 @option("--state", type=click.Path(path_type=Path), required=True, help="Directory for RocksDB.")
-@option(
-    "--output", metavar="FILE", help="Append the lists that changed, as JSON Lines; - is standard output."
-)
+@option("--output", metavar="FILE", help="Append what changed, as JSON Lines; - is standard output.")
 @option("--dry-run", is_flag=True, help="Check the files and say what they hold, but change nothing.")
 @options_of(SketchSettings, "sketch")
-@options_of(ListSettings, "lists")
+@options_of(ListSettings, "lists", without=("min_interval",))
 @options_of(SearchSettings, "search")
 @options_of(FormatSettings, "formats")
 @options_of(FileSettings, "files")
@@ -59,9 +57,13 @@ def ingest(
             checked.require_none_rejected()
             return
         opened = stack.enter_context(closing(open_for_ingest(state, sketch, search)))
-        sink = stack.enter_context(_appending(output)) if output else None
         runner = FileRunner(opened, lists)
+        if output:
+            runner.require_form()
+        sink = stack.enter_context(_appending(output)) if output else None
         checked.read(paths, formats, files)
+        if not output:
+            runner.require_no_removals(checked.has_erasures)
         for events in checked.events():
             runner.add(events)
         runner.finish()
@@ -72,7 +74,7 @@ def ingest(
                 sink.write(b"".join(line + b"\n" for line in done.lines))
                 sink.flush()
                 published += len(done.lines)
-    written = f"; {published:,} lists written" if output else ""
+    written = f"; {published:,} {lists.output_form} written" if output else ""
     ignored = f", {count:,} ignored" if (count := checked.ignored + runner.ignored) else ""
     applied = checked.size - runner.ignored
     click.echo(f"{applied:,} events applied{ignored}; {users:,} users{written}", err=True)

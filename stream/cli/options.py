@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
@@ -20,13 +20,14 @@ def option(flag: str, *names: str, **attributes: Any) -> Callable[[Command], Com
     return click.option(flag, *names, envvar=variable, **{"show_default": True, **attributes})
 
 
-def options_of(settings: type, argument: str) -> Callable[[Command], Command]:
-    """An option for each `Annotated[type, help]` field of a dataclass.
+def options_of(settings: type, argument: str, without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """An option for each `Annotated[type, help]` field of a dataclass, but for those named in `without`.
 
     The command gets one instance, as `argument`. A ValueError from the class is a usage error.
     """
     hints = get_type_hints(settings, include_extras=True)
     fields = [field for field in dataclasses.fields(settings) if get_origin(hints[field.name]) is Annotated]
+    fields = [field for field in fields if field.name not in without]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

@@ -10,10 +10,10 @@ import rocksdict
 
 from stream.errors import StreamError
 
-LISTS, DEBTS = b"l", b"d"
+LISTS, DEBTS, PAIRS = b"l", b"d", b"r"
 _SKETCHES, _POSITION = b"s", b"p"
 _PARTITION, _NUMBER = struct.Struct(">H"), struct.Struct(">q")
-_SYNCED, _WRITES, _SCRUBBED = b"t", b"w", b"e"
+_SYNCED, _WRITES, _SCRUBBED, _FORM = b"t", b"w", b"e", b"f"
 _IDLE_BUFFER_BYTES = 4 * 2**20
 
 
@@ -178,6 +178,16 @@ class Store:
 
     def set_scrubbed(self, scrubbed: bool) -> None:
         self.write(_SCRUBBED, {b"": b"" if scrubbed else None})
+
+    def output_form(self) -> str | None:
+        """Of the output that `ingest` has written, if any."""
+        (stored,) = self.get(_FORM, [b""])
+        if stored is None:  # the first release did not note it
+            return "lists" if any(any(self.scan(prefix, 1)) for prefix in (LISTS, DEBTS)) else None
+        return stored.decode()
+
+    def set_output_form(self, form: str) -> None:
+        self.write(_FORM, {b"": form.encode()})
 
     def stop_background_work(self) -> None:
         self._db.cancel_all_background(True)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from sketchcf.events import LATEST, NEVER, OPS, RATE, SECOND, UNDATED, Events, IdColumn
+from sketchcf.events import ERASE, LATEST, NEVER, OPS, RATE, SECOND, UNDATED, Events, IdColumn
 from stream.errors import StreamError
 from stream.input.files import FileSettings, read_files, report
 from stream.input.formats.settings import FormatSettings
@@ -23,6 +23,10 @@ class CheckedFiles:
         self._held = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._batches, self._ops = list[int](), np.zeros(256, np.int64)
         self._oldest, self._newest = LATEST, NEVER
+
+    @property
+    def has_erasures(self) -> bool:
+        return bool(self._ops[ERASE])
 
     def read(self, paths: Sequence[str], formats: FormatSettings, files: FileSettings) -> None:
         """Report bad rows. Raises StreamError if a file cannot be read, or is mostly rejected."""
