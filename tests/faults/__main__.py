@@ -1,12 +1,14 @@
 """Run seeded series of faults, each seed on brokers of its own, and compare with an undisturbed run."""
 
 import argparse
+import math
 import shutil
 import sys
 import tempfile
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 
 from tests.faults import campaign
@@ -14,18 +16,23 @@ from tests.faults.fleet import VARIANTS
 
 _SHOWN_PROBLEMS = 5
 _VARIANT_CYCLE = "bottom-k", "k-hash", "window", "bottom-k", "k-hash-window"
+_FORMS = "lists", "pairs"
 
 
-def run_seed(seed: int, options: argparse.Namespace) -> bool:
+def run_seed(seed: int, options: argparse.Namespace, deadline: float) -> bool:
+    form = options.output_form or _FORMS[seed // 2 % 2]  # odd and even seeds differ in their brokers
     variant = options.variant or _VARIANT_CYCLE[seed % len(_VARIANT_CYCLE)]
     directory = Path(tempfile.mkdtemp(prefix=f"sketchcf-faults-{seed}-"))
 
     def report(line: str) -> None:
-        print(f"seed {seed} ({variant}): {line}\n", end="", flush=True)
+        print(f"seed {seed} ({variant}, {form}): {line}\n", end="", flush=True)
 
-    names = campaign.plan(seed, options.faults, options.only or campaign.DECKS[options.brokers])
+    planned = campaign.plan(seed, options.faults, options.only or campaign.DECKS[options.brokers])
+    names = takewhile(lambda _: time.monotonic() < deadline, planned)
     try:
-        problems = campaign.run(names, directory, seed, variant, options.without, report, options.brokers)
+        problems = campaign.run(
+            names, directory, seed, variant, options.without, report, options.brokers, form
+        )
     except Exception:
         problems = [traceback.format_exc()]
     for problem in problems[:_SHOWN_PROBLEMS]:
@@ -45,6 +52,8 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=20, help="for each seed (default: 20)")
     parser.add_argument("--at-once", type=int, default=5, help="seeds that run together (default: 5)")
     parser.add_argument("--variant", choices=VARIANTS, help="the sketch settings (default: by seed)")
+    parser.add_argument("--output-form", choices=_FORMS, help="default: by seed")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="then strike no more, and judge")
     parser.add_argument("--brokers", type=int, choices=campaign.DECKS, default=1, help="3 for failovers")
     names = ", ".join(sorted({name for some in campaign.NAMES.values() for name in some}))
     parser.add_argument("--only", nargs="+", default=(), metavar="FAULT", help=names)
@@ -56,9 +65,11 @@ def main() -> None:
         parser.error(f"there is no fault {name} with --brokers {options.brokers}")
     started = time.monotonic()
     with ThreadPoolExecutor(options.at_once) as pool:
-        passed = list(pool.map(lambda seed: run_seed(seed, options), options.seeds))
+        passed = list(
+            pool.map(lambda seed: run_seed(seed, options, started + 60 * options.minutes), options.seeds)
+        )
     minutes = (time.monotonic() - started) / 60
-    print(f"{sum(passed)} of {len(passed)} seeds passed, {options.faults} faults each, in {minutes:.1f} min")
+    print(f"{sum(passed)} of {len(passed)} seeds passed in {minutes:.1f} min")
     sys.exit(not all(passed))
 
 

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -66,23 +66,29 @@ def plan(seed: int, count: int, deck: Sequence[str]) -> list[str]:
 
 
 def run(
-    names: Sequence[str],
+    names: Iterable[str],
     directory: Path,
     seed: int,
     variant: str = "bottom-k",
     without: str = "none",
     report: Callable[[str], None] = print,
     brokers: int = 1,
+    form: str = "lists",
 ) -> list[str]:
     """Returns the problems found. Raises AssertionError if the workers hang or end without cause."""
     kafka = _one_broker(directory) if brokers == 1 else _three_brokers(directory, seed)
-    with kafka as (address, routes, on_kafka), Fleet(address, directory, seed, variant, without) as fleet:
+    with (
+        kafka as (address, routes, on_kafka),
+        Fleet(address, directory, seed, variant, without, form) as fleet,
+    ):
         fleet.routes = routes
         fleet.scale(USUAL_WORKERS)
         fleet.wait_ready()
         for slot in fleet.workers:
             fleet.back_up(slot)
+        struck = 0
         for name in names:
+            struck += 1
             time.sleep(fleet.pick.uniform(0, 2))
             started = time.monotonic()
             note = (_ON_WORKERS | _AIMED | on_kafka)[name](fleet)
@@ -90,7 +96,9 @@ def run(
             report(f"{name}: {note} ({time.monotonic() - started:.0f} s)")
         problems = fleet.judge()
         script = fleet.traffic.script
-        report(f"checked {len(script.events):,} events and {len(script.bad):,} bad records")
+        report(
+            f"checked {len(script.events):,} events and {len(script.bad):,} bad records after {struck} faults"
+        )
         return problems
 
 

@@ -29,11 +29,17 @@ class Fleet:
     """Each worker has a numbered slot, which keeps its state directory from one process to the next."""
 
     def __init__(
-        self, brokers: str, directory: Path, seed: int = 0, variant: str = "bottom-k", without: str = "none"
+        self,
+        brokers: str,
+        directory: Path,
+        seed: int = 0,
+        variant: str = "bottom-k",
+        without: str = "none",
+        form: str = "lists",
     ) -> None:
         self.pipeline = Pipeline(brokers, directory, input_partitions=0)
         self.create_input(PARTITIONS)
-        self.pick, self.settings = random.Random(seed), VARIANTS[variant]
+        self.pick, self.settings, self._form = random.Random(seed), VARIANTS[variant], form
         self.traps = Traps(directory / "traps")
         self.traps.directory.mkdir()
         self._launcher = [self.traps.directory, without]
@@ -67,7 +73,7 @@ class Fleet:
 
     def start(self, slot: int) -> WorkerProcess:
         options = ["--k", self.settings.k, "--scheme", self.settings.scheme, "--partitions", PARTITIONS]
-        options += ["--neighbors", NEIGHBORS, "--min-change", 0, "--threads", 1]
+        options += ["--neighbors", NEIGHBORS, "--min-change", 0, "--threads", 1, "--output-form", self._form]
         options += ["--window", self.settings.window] if self.settings.window else []
         options += ["--brokers", self.routes[slot]] if slot in self.routes else []
         self.workers[slot] = self.pipeline.start(
@@ -169,7 +175,7 @@ class Fleet:
             pipeline.settle()
         self.scale(0)
         expected = verdict.Undisturbed(self.settings, script.events, NEIGHBORS)
-        lists = pipeline.lists()
+        lists = pipeline.lists() if self._form == "lists" else pipeline.lists_from_pairs()
         assert lists and script.bad, "the run was too short to show anything"
         self.problems += expected.list_problems(lists)
         self.problems += expected.sketch_problems(verdict.sketches_in_kafka(pipeline), "Kafka")

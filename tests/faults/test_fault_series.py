@@ -14,15 +14,15 @@ from tests.support.broker import skip_outside_ci
 
 
 @pytest.mark.parametrize(
-    ("variant", "names"),
+    ("variant", "form", "names"),
     [
-        ("bottom-k", ["zombie-match-before-records", "crash-sketch-after-commit", "add-partitions"]),
-        ("k-hash-window", ["crash-broker", "cut-off"]),
+        ("bottom-k", "pairs", ["zombie-match-before-records", "crash-sketch-after-commit", "add-partitions"]),
+        ("k-hash-window", "lists", ["crash-broker", "cut-off"]),
     ],
 )
-def test_faults_leave_the_answer_of_an_undisturbed_run(tmp_path, variant, names):
+def test_faults_leave_the_answer_of_an_undisturbed_run(tmp_path, variant, form, names):
     try:
-        assert campaign.run(names, tmp_path, seed=1, variant=variant) == []
+        assert campaign.run(names, tmp_path, seed=1, variant=variant, form=form) == []
     except BrokerUnavailableError as error:
         skip_outside_ci(str(error))
 

@@ -76,9 +76,9 @@ def sketches_on_disk(directory: Path, partitions: int) -> dict[bytes, bytes]:
 
 
 def repeat_problems(pipeline: Pipeline) -> Iterator[str]:
-    for user, values in pipeline.history().items():
+    for key, values in pipeline.history().items():
         if any(earlier == later for earlier, later in itertools.pairwise(values)):
-            yield f"repeated list: {user} was published twice in a row unchanged"
+            yield f"repeated list: {key} was published twice in a row unchanged"
 
 
 def rejection_problems(pipeline: Pipeline, bad: Sequence[bytes]) -> Iterator[str]:

@@ -42,6 +42,15 @@ def lists_of(model, n=20, rank_by="jaccard"):
     }
 
 
+def lists_of_pairs(pairs):
+    """The lists that these output records of the form `pairs` make up."""
+    lists = {}
+    for pair in sorted(pairs, key=lambda it: -it["jaccard"]):
+        neighbor = {"user": pair["neighbor"], **{field: pair[field] for field in FIELDS}}
+        lists.setdefault(pair["user"], []).append(neighbor)
+    return lists
+
+
 def lists_in(path):
     """Each user's current list in a file that `ingest` wrote."""
     latest = {

@@ -14,6 +14,8 @@ from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.checks import lists_of_pairs
+
 SKETCHCF = [sys.executable, "-m", "stream"]
 
 
@@ -180,7 +182,7 @@ class Pipeline:
             consumer.close()
 
     def history(self):
-        """Each user's published values in order, with None for a tombstone."""
+        """Each key's published values in order, with None for a tombstone."""
         history = defaultdict(list)
         for message in self.read(self.output):
             history[message.key().decode()].append(message.value() and json.loads(message.value()))
@@ -189,6 +191,15 @@ class Pipeline:
     def lists(self):
         """Each user's current list."""
         return {user: values[-1]["neighbors"] for user, values in self.history().items() if values[-1]}
+
+    def lists_from_pairs(self):
+        """The same, of an output topic in the form `pairs`."""
+        latest = {}
+        for key, values in self.history().items():
+            pair = json.loads(key)
+            assert values[-1] is None or pair.items() <= values[-1].items(), (key, values[-1])
+            latest[pair["user"], pair["neighbor"]] = values[-1]
+        return lists_of_pairs(filter(None, latest.values()))
 
     def rejected(self):
         return [json.loads(message.value()) for message in self.read(f"{self.name}-rejected")]
