@@ -1,4 +1,4 @@
-# For `promtool test rules`. A point a minute; each case says which alerts fire at minute 40.
+# For `promtool test rules`. A point a minute; each case says which alerts have fired by minute 40.
 healthy:
   up{job="sketchcf"}: 1x40
   sketchcf_ready: 0x10 1x29
@@ -6,8 +6,9 @@ healthy:
   sketchcf_decoder_up: 1x40
   sketchcf_event_deletion_failing: 0x30 1x2 0x6
   sketchcf_topics_short_of_replicas: 0x40
-  sketchcf_lag_records{topic="input"}: 9000000-100000x40 # a backfill that is being worked off
-  sketchcf_oldest_waiting_list_age_seconds: 120x40
+  sketchcf_lag_records{topic="input"}: 200x40
+  sketchcf_oldest_waiting_list_age_seconds: 0.4x9 8 1.5x18 3 3 0.4x8
+  sketchcf_lists_waiting: 50x40
   sketchcf_events_total{outcome="accepted"}: 0+1000x40
   sketchcf_events_total{outcome="rejected"}: 0+1x40
   sketchcf_transaction_aborts_total: 0x30 3x9
@@ -17,7 +18,23 @@ healthy:
   sketchcf_api_request_duration_seconds_bucket{route="neighbors",le="1"}: 0+1001x40
   sketchcf_api_request_duration_seconds_bucket{route="neighbors",le="+Inf"}: 0+1001x40
   sketchcf_settled: 0x40
-# What differs from the healthy series, under the one alert that must fire.
+# What differs from the healthy series, where no alert may fire.
+harmless:
+  a backfill that is being worked off:
+    sketchcf_lag_records{topic="input"}: 9000000-100000x40
+    sketchcf_oldest_waiting_list_age_seconds: 0+60x40
+    sketchcf_lists_waiting: 0+10000x40
+  a backlog and the sweep after it:
+    sketchcf_lag_records{topic="input"}: 2000000-100000x19 200x20
+    sketchcf_oldest_waiting_list_age_seconds: 0+60x32 0.4x7
+    sketchcf_lists_waiting: 0+50000x20 950000-80000x11 50x7
+  a sweep of nine minutes after a restart:
+    sketchcf_oldest_waiting_list_age_seconds: 0.4x9 60+60x8 0.4x21
+    sketchcf_lists_waiting: 50x9 900000-100000x8 50x21
+  a sweep of over half an hour:
+    sketchcf_oldest_waiting_list_age_seconds: 0.4x2 60+60x37
+    sketchcf_lists_waiting: 50x2 5000000-100000x37
+# The same, under the one alert that must fire.
 faults:
   SketchcfNoWorkers:
     sketchcf_settled: 0x10 stale
@@ -35,8 +52,17 @@ faults:
     sketchcf_decoder_up: 1x20 0x19
   SketchcfFallingBehind:
     sketchcf_lag_records{topic="input"}: 0+5000x40
-  SketchcfListsStale:
+  SketchcfListsStale, always a little:
+    sketchcf_oldest_waiting_list_age_seconds: 3x40
+  SketchcfListsStale, by one sweep after another:
+    sketchcf_oldest_waiting_list_age_seconds: 1+60x9 1+60x9 1+60x9 1+60x9 1
+    sketchcf_lists_waiting: 1000000-100000x9 1000000-100000x9 1000000-100000x9 1000000-100000x9 1000000
+  SketchcfListsStale, by long sweeps that never leave the lists current:
+    sketchcf_oldest_waiting_list_age_seconds: 700+60x11 700+60x11 700+60x11 700+60x4
+    sketchcf_lists_waiting: 1200000-100000x11 1200000-100000x11 1200000-100000x11 1200000-100000x4
+  SketchcfListsStale, by a sweep that is stuck:
     sketchcf_oldest_waiting_list_age_seconds: 0+60x40
+    sketchcf_lists_waiting: 1000000x40
   SketchcfRejectingEvents:
     sketchcf_events_total{outcome="rejected"}: 0+50x40
   SketchcfTransactionsFailing:

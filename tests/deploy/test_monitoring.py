@@ -31,19 +31,21 @@ def rule_file(tmp_path):
 def test_each_alert_fires_for_its_fault_alone(rule_file):
     # All as text: YAML would read 0x40, which is a run of zeros to promtool, as a number.
     cases = yaml.load(Path(__file__).with_name("alert_cases.yaml").read_text(), yaml.BaseLoader)
-    assert cases["faults"].keys() == {rule["alert"] for rule in RULES}
+    alerts = {name: name.partition(",")[0] for name in cases["faults"]}
+    assert set(alerts.values()) == {rule["alert"] for rule in RULES}
 
-    def case(alerts, changes):
-        firing = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in alerts]
-        query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+    def case(name, changes):
+        firing = [{"labels": f'{{alertname="{alerts[name]}"}}', "value": 1}] if name in alerts else []
+        query = 'max by (alertname) (max_over_time(ALERTS{alertstate="firing"}[41m]))'
         series = cases["healthy"] | changes
         return {
+            "name": name,
             "interval": "1m",
             "input_series": [{"series": name, "values": values} for name, values in series.items()],
             "promql_expr_test": [{"expr": query, "eval_time": "40m", "exp_samples": firing}],
         }
 
-    tests = [case([], {}), *(case([name], changes) for name, changes in cases["faults"].items())]
+    tests = [case(*it) for it in ({"healthy": {}} | cases["harmless"] | cases["faults"]).items()]
     path = rule_file.with_name("tests.yaml")
     path.write_text(yaml.safe_dump({"rule_files": [str(rule_file)], "tests": tests}))
     output_of("promtool", "check", "rules", rule_file)

@@ -66,11 +66,21 @@ spec:
             summary: "The backlog of {{ $labels.topic }} records is not shrinking."
             runbook: docs/monitoring.md#sketchcffallingbehind
         - alert: SketchcfListsStale
-          expr: max by (job) (sketchcf_oldest_waiting_list_age_seconds) > 900
-          for: 10m
+          # A backlog has an alert of its own. A long sweep is normal while it gets done, if it is the only one.
+          expr: >-
+            max by (job) (
+              quantile_over_time(0.5, sketchcf_oldest_waiting_list_age_seconds[10m]) > 2
+              unless (
+                sketchcf_oldest_waiting_list_age_seconds > 600
+                and sketchcf_lists_waiting < 0.95 * sketchcf_lists_waiting offset 5m
+                and min_over_time(sketchcf_oldest_waiting_list_age_seconds[2h]) <= 2
+              )
+            )
+            unless sum by (job) (avg_over_time(sketchcf_lag_records[10m])) > 10000
+          for: 15m
           labels: {severity: warning}
           annotations:
-            summary: "Some lists have waited over 15 minutes for a search."
+            summary: "Lists keep waiting over 2 s for a change that concerns them."
             runbook: docs/monitoring.md#sketchcflistsstale
         - alert: SketchcfRejectingEvents
           expr: >-
