@@ -2,20 +2,21 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 
 from sketchcf.events import checks, columns
-from sketchcf.events.columns import Column
+from sketchcf.events.columns import Column, names_of
 from sketchcf.events.reasons import Reason
 from sketchcf.events.times import NEVER, ReadingClock
 from sketchcf.population.memory_store import MemoryStore
 from sketchcf.population.population import Population
 from sketchcf.population.sketching import is_ample
-from sketchcf.queries import Id, Queries, names_of
+from sketchcf.queries import Id, Queries
+from sketchcf.results import CatalogEntry
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.similarity.signatures import Collisions, Score, Signature, general_correlation
 from sketchcf.sketch import archive
@@ -36,7 +37,7 @@ class Model(Queries):
         search = SearchSettings(**{name: settings.pop(name) for name in searching})
         population = Population(SketchSettings(k, **settings), search)
         self._store = MemoryStore(population)
-        super().__init__(population, self._store.sketch_of)
+        super().__init__(population, self._store.sketches_of)
         self._clock = ReadingClock()
         self._horizon = NEVER
         self._waiting = Batch()
@@ -61,6 +62,13 @@ class Model(Queries):
         self._accept(checks.ERASE, users, None, None, timestamps)
         self.flush()
 
+    def update_catalog(self, entries: Mapping[Any, CatalogEntry | Mapping[str, Any] | None]) -> None:
+        """Give items an entry such as `{"tags": ["shoes"], "hidden": True}`, in place of their last one.
+
+        None removes an entry. Raises ValueError for a bad one, and then applies none.
+        """
+        self.catalog.update(entries)
+
     def flush(self) -> None:
         """Apply the events that are waiting. Every query does this first."""
         population, store = self._population, self._store
@@ -81,7 +89,7 @@ class Model(Queries):
         with self._reading() as population:
             name, sketcher = names_of([user], "user"), population.sketcher
             self._known(name)
-            sketch = self._store.sketch_of(name)
+            sketch = self._store.sketches_of(name)
             return Signature.of(sketch.entries[: sketch.offsets[-1]], sketcher.items, sketcher.rules)
 
     def collisions(self, user: Id, other: Id) -> Collisions:

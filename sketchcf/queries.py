@@ -3,22 +3,26 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
 
 from sketchcf.events import columns
-from sketchcf.events.columns import Column
-from sketchcf.events.id_column import MAX_ID_BYTES, IdColumn
+from sketchcf.events.columns import Column, names_of
+from sketchcf.events.id_column import IdColumn
+from sketchcf.events.id_table import IdTable
 from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import POOL, Population
 from sketchcf.population.slicing import paced
+from sketchcf.recommend.catalog import Catalog
 from sketchcf.recommend.lookalikes import find_lookalikes
 from sketchcf.recommend.predict import predict_pairs
-from sketchcf.recommend.recommend import recommend_items
+from sketchcf.recommend.recommend import Recommender, similar_items
 from sketchcf.recommend.subjects import Subject
 from sketchcf.results import (
+    MAX_ASKED_TAGS,
+    MAX_EXPLAINED,
     MAX_LISTED_ITEMS,
     MAX_LOOKALIKES,
     MAX_RECOMMENDATIONS,
@@ -47,14 +51,6 @@ History: TypeAlias = Mapping[Any, float] | Iterable[tuple[Id, float]]
 _BATCH = 16_384
 
 
-def names_of(ids: Column, what: str) -> IdColumn:
-    """IDs as names. Raises ValueError for one that no event could hold."""
-    names, missing, bad = columns.ids(ids)
-    if missing.any() or bad.any():
-        raise ValueError(f"{what} IDs are integers or strings of 1 to {MAX_ID_BYTES:,} bytes")
-    return names
-
-
 def _at_most(column: Column, most: int, what: str) -> Column:
     column = columns.plain(column)
     if len(column) > most:
@@ -72,16 +68,61 @@ def _history_columns(history: History) -> tuple[IdColumn, Array]:
     ratings, missing, bad = columns.ratings([rating for _, rating in pairs])
     for row in np.flatnonzero(missing | bad).tolist():
         raise ValueError(f"the rating of item {pairs[row][0]!r} in the history is not a finite number")
-    return items, ratings
+    # Of an item that comes twice, the last rating and place stand.
+    backward = np.unique(IdTable().add(items)[::-1], return_index=True)[1]
+    last = np.sort(items.size - 1 - backward)
+    return items.take(last), ratings[last]
+
+
+class _Narrowing(NamedTuple):
+    """Which items a question allows."""
+
+    tags: list[str]
+    only: IdColumn | None
+    exclude: IdColumn
+
+    @classmethod
+    def of(cls, tags: Iterable[str], only: Column | None, exclude: Column) -> Self:
+        listed = columns.as_list(columns.plain(tags))
+        if len(listed) > MAX_ASKED_TAGS or not all(isinstance(tag, str) for tag in listed):
+            raise ValueError(f"tags must be at most {MAX_ASKED_TAGS} strings")
+        return cls(
+            listed,
+            None if only is None else names_of(_at_most(only, MAX_LISTED_ITEMS, "only"), "item"),
+            names_of(_at_most(exclude, MAX_LISTED_ITEMS, "exclude"), "item"),
+        )
+
+    def allowed(self, population: Population, catalog: Catalog) -> Array:
+        """By item number."""
+        allowed = catalog.allowed(population, self.tags)
+        if self.only is not None:
+            listed = np.zeros(len(allowed), bool)
+            listed[population.items.find(self.only)] = True
+            allowed &= listed
+        allowed[population.items.find(self.exclude)] = False
+        return allowed
+
+
+def _require_list(n: int, by: Order, because: bool) -> None:
+    require_range("n", n, 1, MAX_RECOMMENDATIONS)
+    if because and n > MAX_EXPLAINED:
+        raise ValueError(f"with because, n may be at most {MAX_EXPLAINED}, not {n:,}")
+    require_choice("by", by, Order)
 
 
 class Queries:
     """Answers from the present sketches. Any thread may ask, and sees each user's sketch whole."""
 
-    def __init__(self, population: Population, sketch_of: Callable[[IdColumn], Sketches]) -> None:
-        """`sketch_of` finds one user's whole sketch, where the population has only their profile."""
+    def __init__(
+        self,
+        population: Population,
+        sketches_of: Callable[[IdColumn], Sketches],
+        catalog: Catalog | None = None,
+    ) -> None:
+        """`sketches_of` finds users' whole sketches, where the population has only their profiles."""
         self._population = population
-        self._sketch_of = sketch_of
+        self._sketches_of = sketches_of
+        self.catalog = Catalog() if catalog is None else catalog
 
     @contextmanager
     def _reading(self) -> Iterator[Population]:
@@ -172,30 +213,67 @@ class Queries:
         by: Order = "votes",
         exclude: Column = (),
         history: History | None = None,
+        tags: Iterable[str] = (),
+        only: Column | None = None,
+        because: bool = False,
     ) -> list[Recommendation]:
         """Up to n items that the user has not rated, best first.
 
-        `history` gives the ratings of someone who is not stored, in place of `user`. Popular items,
-        labelled in `fallback`, fill the places that neighbors cannot: all of them for an unknown user.
+        `history` gives ratings that are not stored, oldest first, in place of `user` or after theirs.
+        Items must have all of `tags`, and be in `only`. Popular or trending items, labelled in `fallback`,
+        fill the places that neighbors cannot: all of them for an unknown user.
         """
-        require_range("n", n, 1, MAX_RECOMMENDATIONS)
-        require_choice("by", by, Order)
-        if user is not None and history is not None:
-            raise ValueError("give a user or a history, not both")
-        if not self._population.sketch_settings.seen_filter:
-            raise ValueError(
-                "recommend needs the seen filter, and these sketches were made without it; "
-                "sketch the ratings again with it on"
-            )
-        excluded = names_of(_at_most(exclude, MAX_LISTED_ITEMS, "exclude"), "item")
+        _require_list(n, by, because)
+        narrowing = _Narrowing.of(tags, only, exclude)
         rated = None if history is None else _history_columns(history)
         name = None if user is None else names_of([user], "user")
         with self._reading() as population:
+            subject = Subject.stored(population, name, self._sketches_of(name)) if name else Subject()
             if rated is not None:
-                subject = Subject.of_history(population, *rated)
-            else:
-                subject = Subject.stored(population, name, self._sketch_of(name)) if name else Subject()
-            return recommend_items(population, subject, population.items.find(excluded), n, by)
+                subject = subject.with_history(population, *rated)
+            allowed = narrowing.allowed(population, self.catalog)
+            return Recommender(population, self._sketches_of, allowed, n, by, because).for_subject(subject)
+
+    def recommend_many(
+        self,
+        users: Column,
+        n: int = 10,
+        *,
+        by: Order = "votes",
+        exclude: Column = (),
+        tags: Iterable[str] = (),
+        only: Column | None = None,
+        because: bool = False,
+    ) -> list[list[Recommendation]]:
+        """`recommend` for each user, in order, and faster than one at a time."""
+        _require_list(n, by, because)
+        narrowing, names = _Narrowing.of(tags, only, exclude), names_of(users, "user")
+        lists = []
+        for some in paced(names.size, least=2, most=1024):
+            with self._reading() as population:
+                allowed = narrowing.allowed(population, self.catalog)
+                recommender = Recommender(population, self._sketches_of, allowed, n, by, because)
+                lists += recommender.for_users(names.take(np.arange(some.start, some.stop)))
+        return lists
+
+    def similar_items(
+        self,
+        item: Id,
+        n: int = 10,
+        *,
+        exclude: Column = (),
+        tags: Iterable[str] = (),
+        only: Column | None = None,
+    ) -> list[Recommendation]:
+        """Up to n other items that this one's raters also liked, best first.
+
+        Popular items, labelled in `fallback`, fill the places left: all of them for an unknown item.
+        """
+        require_range("n", n, 1, MAX_RECOMMENDATIONS)
+        narrowing, name = _Narrowing.of(tags, only, exclude), names_of([item], "item")
+        with self._reading() as population:
+            allowed = narrowing.allowed(population, self.catalog)
+            return similar_items(population, int(population.items.find(name)[0]), allowed, n)
 
     def lookalikes(self, seeds: Column, n: int = 100, *, skip_unknown: bool = False) -> list[Lookalike]:
         """The n other users with the highest Jaccard to any seed, best first.

@@ -1,15 +1,20 @@
 """What queries take and return. This imports no kernels, so that a remote client starts quickly."""
 
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
 Weight: TypeAlias = Literal["kendall", "spearman"]
-Order: TypeAlias = Literal["votes", "rating"]
+Order: TypeAlias = Literal["votes", "rating", "recent"]
+Fallback: TypeAlias = Literal["popular", "trending"] | None
 Interval: TypeAlias = tuple[float, float]
 
 MAX_RECOMMENDATIONS = 1000
-MAX_LISTED_ITEMS = 100_000  # in a history, and in a list of exclusions
+MAX_EXPLAINED = 100  # recommendations with `because`
+MAX_LISTED_ITEMS = 100_000  # in a history, in `exclude` and in `only`
+MAX_TAGS = 256  # of an item
+MAX_ASKED_TAGS = 16
+MAX_TAG_LENGTH = 256
 MAX_SEEDS = 100_000
 MAX_LOOKALIKES = 100_000
 
@@ -71,12 +76,23 @@ class Prediction(msgspec.Struct, frozen=True, gc=False):
     fallback: Literal["unknown-user", "unknown-item", "no-support"] | None  # why it is only the baseline
 
 
-class Recommendation(msgspec.Struct, frozen=True, gc=False):
-    """The score is a share of the votes or a predicted rating; for a fallback, a share of all users."""
+class Recommendation(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """The score runs from 0 to 1 and orders one list, or it is a predicted rating."""
 
     item: str
     score: float
-    fallback: Literal["popular"] | None
+    fallback: Fallback  # what put it there, if no neighbor did
+    because: tuple[str, ...] = ()  # on request: the asker's own items that did most for it
+
+
+Tag: TypeAlias = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_TAG_LENGTH)]
+
+
+class CatalogEntry(msgspec.Struct, frozen=True):
+    """What the catalog says of an item. A null is as if left out, and other fields are ignored."""
+
+    tags: Annotated[tuple[Tag, ...], msgspec.Meta(max_length=MAX_TAGS)] | None = None
+    hidden: bool | None = None
 
 
 class Lookalike(msgspec.Struct, frozen=True, gc=False):

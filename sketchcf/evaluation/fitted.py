@@ -24,7 +24,7 @@ class Fitted(Queries):
     def __init__(self, ratings: Events, settings: SketchSettings) -> None:
         self.population = Population(settings, SearchSettings())
         self._store = MemoryStore(self.population)
-        super().__init__(self.population, self._store.sketch_of)
+        super().__init__(self.population, self._store.sketches_of)
         self._store.apply(Batch(ratings), NEVER)
 
     @classmethod

@@ -10,8 +10,8 @@ from sketchcf.evaluation.fitted import Fitted
 from sketchcf.evaluation.report import NEIGHBORS, TOP, EvaluationSettings, Measures, Report
 from sketchcf.evaluation.split import Split, split
 from sketchcf.events.checks import Events
+from sketchcf.events.columns import names_of
 from sketchcf.kernels.compiled import Array
-from sketchcf.queries import names_of
 from sketchcf.recommend.predict import baseline_ratings
 from sketchcf.results import Recommendation
 from sketchcf.settings import SketchSettings

@@ -148,6 +148,14 @@ def number(value: Any) -> float:
         return math.nan
 
 
+def names_of(column: Column, what: str) -> IdColumn:
+    """The IDs in a question. Raises ValueError for one that no event could hold."""
+    names, missing, bad = ids(column)
+    if missing.any() or bad.any():
+        raise ValueError(f"{what} IDs are integers or strings of 1 to {MAX_ID_BYTES:,} bytes")
+    return names
+
+
 def ratings(column: Column) -> Converted:
     """Ratings as 32-bit floats. Numbers may be spelled as text."""
     values, missing = _numbers(plain(column))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sketchcf.index.derived import Maintained
-from sketchcf.kernels.arrays import grown, offsets_of
+from sketchcf.kernels.arrays import first_at_least, grown, offsets_of
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.population.population import Population
 from sketchcf.population.scale import scale_of
@@ -74,6 +74,14 @@ class _Tallies(NamedTuple):
     bins: Array  # by theta: how many users, and their sizes added up
 
 
+class _LowerBins(NamedTuple):
+    """For each bin of theta, what the bins below it hold."""
+
+    users: Array
+    sizes: Array
+    smallness: Array  # ascending: the largest mean size from this bin on, negated
+
+
 class ItemTotals(Maintained):
     def __init__(self, population: Population) -> None:
         self._population = population
@@ -104,31 +112,37 @@ class ItemTotals(Maintained):
         )
 
     def cutoffs(self) -> Array:
-        """For each item, the theta above which a rater's sketch shows it."""
+        """For each item, the lowest theta at which a rater's sketch shows it."""
         items, known = self._population.items, len(self._cutoffs)
         if known < items.size:
             new = items.hashes[known : items.size] / 2.0**64
             if positions := self._population.profiles.signature_length:
                 _positional_cutoffs(items.family, known, np.empty(positions, np.uint64), new)
-            self._cutoffs = np.concatenate([self._cutoffs, np.minimum(new, np.nextafter(1, 0))])
+            self._cutoffs = np.concatenate(
+                [self._cutoffs, np.minimum(np.nextafter(new, 1), np.nextafter(1, 0))]
+            )
         return self._cutoffs
+
+    @property
+    def ratings(self) -> int:
+        """How many ratings all users have, estimated."""
+        return int(self._tallies.bins["sizes"].sum())
+
+    def raters(self, items: Array) -> Array:
+        """How many users have rated each of these items, estimated."""
+        bins, raters = self._tallies.bins, np.empty(len(items), np.float32)
+        lower = _LowerBins(
+            offsets_of(bins["users"]),
+            offsets_of(bins["sizes"]),
+            -np.maximum.accumulate((bins["sizes"] / np.maximum(bins["users"], 1))[::-1])[::-1],
+        )
+        _estimate_raters(self._grown().sums, self.cutoffs(), lower, items, raters)
+        return raters
 
     def popularity(self) -> tuple[Array, Array]:
         """The items that someone holds, and the estimated share of users who have rated each."""
-        raters = self._grown().sums["raters"]
-        items = np.flatnonzero(raters)
-        # Sketches hide the same items from all heavy users. Those are taken to rate an item as often,
-        # for their size, as the users in whose sketches it shows. But nobody rates it more than once,
-        # so sizes count only up to a cap.
-        bins, raters = self._tallies.bins, raters[items]
-        users, sizes = offsets_of(bins["users"]), offsets_of(bins["sizes"])  # of all lower bins
-        first = (self.cutoffs()[items] * _THETA_BINS).astype(np.int64)
-        showing = np.maximum(sizes[-1] - sizes[first], raters)
-        cap = showing / np.maximum(raters, (users[-1] - users[first]) / _MOST_EAGER)
-        descending = np.maximum.accumulate((bins["sizes"] / np.maximum(bins["users"], 1))[::-1])[::-1]
-        capped = np.minimum(np.searchsorted(-descending, -cap), first)
-        hidden = np.minimum(users[capped] * cap, sizes[capped]) + sizes[first] - sizes[capped]
-        return items, np.minimum(raters * (1 + hidden / showing) / self._population.size, 1)
+        items = np.flatnonzero(self._grown().sums["raters"])
+        return items, self.raters(items).astype(float) / self._population.size
 
     def _count_everyone(self) -> None:
         lows, highs = np.zeros((2, 0), np.float32)
@@ -177,6 +191,23 @@ class ItemTotals(Maintained):
         self._squares += sign * squares
         self._entries += sign * entries
         self._scale_is_current = False
+
+
+@kernel
+def _estimate_raters(sums: Array, cutoffs: Array, lower: _LowerBins, items: Array, raters: Array) -> None:
+    """Sketches hide the same items from all heavy users.
+
+    Those are taken to rate an item as often, for their size, as the users in whose sketches it shows.
+    But nobody rates it more than once, so sizes count only up to a cap.
+    """
+    users, sizes, smallness = lower
+    for i in range(len(items)):
+        held, first = sums[items[i]].raters, np.int64(cutoffs[items[i]] * _THETA_BINS)
+        showing = max(sizes[-1] - sizes[first], held, 1)
+        cap = showing / max(held, (users[-1] - users[first]) / _MOST_EAGER, 1)
+        capped = min(first_at_least(smallness, -cap), first) if -cap > smallness[0] else 0
+        hidden = min(users[capped] * cap, sizes[capped]) + sizes[first] - sizes[capped]
+        raters[i] = min(held * (1 + hidden / showing), users[-1])
 
 
 @kernel

@@ -56,12 +56,22 @@ class MemoryStore:
             self._keep_open(users, new)
             self._population.load(self._sketcher.change([], {}, new))
 
-    def sketch_of(self, name: IdColumn) -> Sketches:
+    def sketches_of(self, names: IdColumn) -> Sketches:
         """With every item numbered, which a signature needs. Whoever holds a `Model`'s lock is its writer."""
-        (user,) = users = self._population.users.find(name)
-        if 0 <= user < len(self._is_open) and self._is_open[user]:
-            return self._gather(users, name)
-        return self._sketcher.decode(self.fetch(self._sketcher.keys_of(name.to_bytes())))
+        users = self._population.users.find(names)
+        is_open = (users >= 0) & (users < len(self._is_open))
+        is_open[is_open] = self._is_open[users[is_open]]
+        if is_open.all():
+            return self._gather(users, names)
+        closed, opened = np.flatnonzero(~is_open), users[is_open]
+        sealed = self._sketcher.decode(self.fetch(self._sketcher.keys_of(names.take(closed).to_bytes())))
+        if not len(opened):
+            return sealed
+        heads, (entries, seen) = np.empty(names.size, SKETCH_HEAD), np.empty((2, names.size), object)
+        heads[is_open], heads[closed] = self._heads[opened], sealed.heads
+        entries[is_open], entries[closed] = self._entries[opened], _pieces(sealed.offsets, sealed.entries)
+        seen[is_open], seen[closed] = self._seen[opened], _pieces(sealed.seen_offsets, sealed.seen)
+        return _joined(names, heads, entries, seen)
 
     def records(self) -> dict[bytes, bytes]:
         return self._sealed | dict(self._open_records())
@@ -91,15 +101,7 @@ class MemoryStore:
         return users
 
     def _gather(self, users: Array, names: IdColumn) -> Sketches:
-        entries, seen = (IdColumn.of_bytes(pieces[users].tolist()) for pieces in (self._entries, self._seen))
-        return Sketches(
-            names,
-            self._heads[users],
-            entries.offsets // ENTRY.itemsize,
-            entries.data.view(ENTRY),
-            seen.offsets // 4,
-            seen.data.view(np.uint32),
-        )
+        return _joined(names, self._heads[users], self._entries[users], self._seen[users])
 
     def _keep_open(self, users: Array, sketches: Sketches) -> None:
         self._is_open[users], self._heads[users] = True, sketches.heads
@@ -113,6 +115,18 @@ class MemoryStore:
             names = self._population.users.ids.take(users)
             encoded = records.encode(self._gather(users, names), self._sketcher.items)
             yield from zip(self._sketcher.keys_of(names.to_bytes()), encoded, strict=True)
+
+
+def _joined(names: IdColumn, heads: Array, entry_pieces: Array, seen_pieces: Array) -> Sketches:
+    entries, seen = IdColumn.of_bytes(entry_pieces.tolist()), IdColumn.of_bytes(seen_pieces.tolist())
+    return Sketches(
+        names,
+        heads,
+        entries.offsets // ENTRY.itemsize,
+        entries.data.view(ENTRY),
+        seen.offsets // 4,
+        seen.data.view(np.uint32),
+    )
 
 
 def _pieces(offsets: Array, values: Array) -> Array:

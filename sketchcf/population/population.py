@@ -23,6 +23,7 @@ from sketchcf.index.scan import ScanIndex
 from sketchcf.kernels.compiled import Array
 from sketchcf.kernels.threads import cores_given, spread
 from sketchcf.population.current_index import CurrentIndex
+from sketchcf.population.trend import Trend
 from sketchcf.settings import Ranking, SearchSettings, SketchSettings
 from sketchcf.similarity.estimates import ESTIMATE, NOBODY, best_correlated, estimate
 from sketchcf.sketch.hashing import NO_ITEM
@@ -71,6 +72,7 @@ class Population:
         self.window = Window(sketch.window_seconds) if sketch.window_seconds else None
         self.users = IdTable()
         self.table = ProfileTable(sketch.k * self.sketcher.rules.positional)
+        self.trend = Trend()
         self.size = 0  # users with a live entry
         self._derived: dict[Callable[..., Derived], Derived] = {}
         self._items_in_use = 0  # at the last count
@@ -88,7 +90,7 @@ class Population:
 
     @property
     def nbytes(self) -> int:
-        parts = [self.users, self.items, self.table, self._index, *list(self._derived.values())]
+        parts = [self.users, self.items, self.table, self.trend, self._index, *list(self._derived.values())]
         return sum(part.nbytes for part in parts)  # type: ignore[attr-defined]
 
     def between_queries(self) -> AbstractContextManager[object]:
@@ -144,6 +146,8 @@ class Population:
             self.window.follow(change, partition)
         with self.lock:
             users = self.number(change.users)
+            self.trend.replace(users, change.latest, self.users.size)
+            self.sketcher.trend_floor = self.trend.floor
             rows = self.table.differing(users, change.profiles)
             users = users[rows]
             if len(users):
@@ -284,6 +288,7 @@ class Population:
             self._index.drop()
             renumber_items(self.profiles, np.cumsum(raters > 0) - 1)
             self.items.keep(np.flatnonzero(raters))
+            self.trend.renumber("item", np.flatnonzero(raters))
 
     def has_many_departed(self) -> bool:
         return self.users.size - self.size > max(self.size, self._spare_ids)
@@ -303,5 +308,6 @@ class Population:
             names, self.users = self.users.ids.take(kept), IdTable()
             self.users.add(names)
             self.table.keep(kept)
+            self.trend.renumber("user", kept)
         if self._attached:
             self._attached.renumber(kept, numbers)

@@ -1,131 +1,142 @@
-"""Recommending by the nearest neighbors' votes, with popular items to fill up."""
+"""From scores to a list: the best of the items that may be offered, with fallbacks to fill it up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from sketchcf.kernels.arrays import first_at_least
-from sketchcf.kernels.compiled import Array, kernel
+from sketchcf.events.id_column import IdColumn
+from sketchcf.kernels.compiled import Array
 from sketchcf.population.item_totals import ItemTotals
 from sketchcf.population.population import Population
+from sketchcf.recommend.neighborhood import nearest_with_news
 from sketchcf.recommend.predict import rate
+from sketchcf.recommend.recent import RecentVotes
+from sketchcf.recommend.similar import also_liked
 from sketchcf.recommend.subjects import Subject
-from sketchcf.results import Order, Recommendation
+from sketchcf.recommend.votes import VOTERS, Votes
+from sketchcf.results import Fallback, Order, Recommendation
 from sketchcf.similarity.estimates import NOBODY
-from sketchcf.sketch import seen
-from sketchcf.sketch.profiles import Profiles, items_of, level_of, levels_of
+from sketchcf.sketch.hashing import NO_ITEM
+from sketchcf.sketch.sketches import Sketches
 
-VOTERS = 64
 # Ordering by predicted rating chooses among this many times the wanted number, taken by votes.
 _POOL, _SMALLEST_POOL = 10, 100
-# Of the voters in whose sketches an item cannot show, this share still counts as not voting for it.
-# Otherwise the few who remain would decide alone. Under k-hash it is less sure who they are.
-_DOUBT, _POSITIONAL_DOUBT = 0.03, 0.4
-
-_BALLOT = np.dtype([("item", "i8"), ("votes", "f8"), ("unexpected", "f8")], align=True)
+_REASONS = 3
 
 
-def recommend_items(
-    population: Population, subject: Subject, excluded: Array, n: int, by: Order
-) -> list[Recommendation]:
-    hashes, names = population.items.hashes, population.items.ids
-    allowed = np.ones(population.items.size, bool)
-    allowed[subject.rated] = allowed[excluded] = False
+class Recommender(NamedTuple):
+    """Answers one kind of question, during one hold of the lock."""
 
-    def best(items: Array, scores: Array, count: int) -> tuple[Array, Array]:
-        """Ties go by hash, since item numbers depend on the order of arrival."""
-        kept = allowed[items]
-        if len(subject.seen):
-            kept &= ~seen.contains(subject.seen, hashes[items])
-        items, scores = items[kept], scores[kept]
-        if len(items) > count:
-            kept = scores >= np.partition(scores, -count)[-count]
-            items, scores = items[kept], scores[kept]
-        order = np.lexsort((hashes[items], -scores))[:count]
-        return items[order], scores[order]
+    population: Population
+    sketches_of: Callable[[IdColumn], Sketches]
+    allowed: Array  # by item
+    n: int
+    by: Order
+    because: bool
 
-    def listed(items: Array, scores: Array) -> Iterator[tuple[str, float]]:
-        return zip(names.take(items).to_text(), scores.tolist(), strict=True)
+    def for_users(self, names: IdColumn) -> list[list[Recommendation]]:
+        """Their first searches go together, which is quicker."""
+        population, found = self.population, {}
+        users = population.find(names)
+        if self.by != "recent" and len(known := users[users != NOBODY]):
+            search = population.index.search
+            rows = search(population.profiles, known, VOTERS, selves=known, threads=population.threads).users
+            found = {user: row[row != NOBODY] for user, row in zip(known, rows, strict=True)}
+        lists = []
+        for row, user in enumerate(users):
+            name = IdColumn(names.offsets[row : row + 2], names.data)
+            subject = Subject.stored(population, name, self.sketches_of(name))
+            lists.append(self.for_subject(subject, found.get(user)))
+        return lists
 
-    chosen = []
-    if subject.row != NOBODY and population.size:
-        items, scores = best(
-            *_votes(population, subject), n if by == "votes" else max(_SMALLEST_POOL, _POOL * n)
-        )
-        if by == "rating":
+    def for_subject(self, subject: Subject, found: Array | None = None) -> list[Recommendation]:
+        if not self.population.size:
+            return []
+        choice = _Choice(self.population, subject, self.allowed, self.n)
+        if self.by == "recent":
+            self._add_recent(choice, subject)
+        elif subject.row != NOBODY:
+            self._add_voted(choice, subject, found)
+        return choice.filled()
+
+    def _add_voted(self, choice: "_Choice", subject: Subject, found: Array | None) -> None:
+        voters = nearest_with_news(self.population, subject, VOTERS, choice.open, found)
+        if not len(voters):
+            return
+        votes = Votes(self.population, subject, voters)
+        if self.by == "rating":
+            items, _ = choice.best(votes.items, votes.scores, max(_SMALLEST_POOL, _POOL * self.n))
             rows = np.full(len(items), subject.row)
-            ratings = rate(population, rows, items, "kendall", subject.outsiders)["rating"]
-            order = np.argsort(-ratings, kind="stable")[:n]
+            ratings = rate(self.population, rows, items, "kendall", subject.outsiders)["rating"]
+            order = np.argsort(-ratings, kind="stable")[: self.n]
             items, scores = items[order], ratings[order]
-        allowed[items] = False
-        chosen = [Recommendation(item, score, None) for item, score in listed(items, scores)]
-    if len(chosen) < n and population.size:
-        popular = best(*population.derived(ItemTotals).popularity(), n - len(chosen))
-        chosen += [Recommendation(item, score, "popular") for item, score in listed(*popular)]
-    return chosen
+        else:
+            items, scores = choice.best(votes.items, votes.scores, self.n)
+        choice.add(items, scores, parts=votes.parts(items) if self.because else None)
+
+    def _add_recent(self, choice: "_Choice", subject: Subject) -> None:
+        votes = RecentVotes(self.population, subject, choice.open, self.sketches_of)
+        items, scores = choice.best(votes.items, votes.scores, self.n)
+        fallbacks: list[Fallback] = [None if voted else "trending" for voted in votes.has_votes(items)]
+        choice.add(items, scores, fallbacks, votes.parts(items) if self.because else None)
 
 
-def _votes(population: Population, subject: Subject) -> tuple[Array, Array]:
-    """The items that the subject's neighbors hold, and each one's share of their votes."""
-    rows, profiles = np.array([subject.row]), population.profiles
-    selves = None if subject.outsiders else rows
-    found = population.index.search(subject.outsiders or profiles, rows, VOTERS, selves=selves)
-    present = found.users[0] != NOBODY
-    voters, weights = found.users[0, present], found.scores[0, present] ** 2
-    heads = profiles.heads[voters]
-    by_theta = np.argsort(heads["theta"], kind="stable")
-    thetas, hidden = heads["theta"][by_theta], np.zeros(len(voters) + 1)
-    np.cumsum(weights[by_theta], out=hidden[1:])
-
-    ballots, cutoffs = np.zeros(int(heads["count"].sum()), _BALLOT), population.derived(ItemTotals).cutoffs()
-    scratch = np.zeros(population.items.size, np.uint32), np.empty(population.sketch_settings.k)
-    count = _cast(profiles, voters, weights, cutoffs, *scratch, ballots)
-    _share(
-        ballots[:count], cutoffs, thetas, hidden, _POSITIONAL_DOUBT if profiles.signature_length else _DOUBT
-    )
-    return ballots["item"][:count], ballots["votes"][:count]
+def similar_items(population: Population, item: int, allowed: Array, n: int) -> list[Recommendation]:
+    if not population.size:
+        return []
+    choice = _Choice(population, Subject(rated=np.array([item])), allowed, n)
+    if item != NO_ITEM:
+        choice.add(*choice.best(*also_liked(population, item, choice.open), n))
+    return choice.filled()
 
 
-@kernel
-def _cast(
-    profiles: Profiles,
-    voters: Array,
-    weights: Array,
-    cutoffs: Array,
-    places: Array,
-    liking: Array,
-    ballots: Array,
-) -> int:
-    """Fill a ballot for each item that a voter holds. Returns how many there are."""
-    count = 0
-    for voter in range(len(voters)):
-        head, weight = profiles.heads[voters[voter]], weights[voter]
-        items, levels = items_of(profiles, voters[voter]), levels_of(profiles, voters[voter])
-        # A vote is the rating's midrank among the voter's own, from 0 to 1, so no scale is assumed.
-        liking[: head.grades] = 0
-        for i in range(len(items)):
-            liking[level_of(levels, i)] += 1
-        below = 0.0
-        for level in range(head.grades):
-            below, liking[level] = below + liking[level], (below + liking[level] / 2) / len(items)
-        for i in range(len(items)):
-            new = places[items[i]] == 0
-            count += new
-            places[items[i]] += new * count
-            ballot = ballots[places[items[i]] - 1]
-            ballot.item = items[i]
-            ballot.votes += weight * liking[level_of(levels, i)]
-            if profiles.signature_length:  # where a cutoff is only a guide
-                ballot.unexpected += weight * (head.theta < cutoffs[items[i]])
-    return count
+class _Choice:
+    """One list in the making."""
+
+    def __init__(self, population: Population, subject: Subject, allowed: Array, n: int) -> None:
+        self._population, self._subject, self._n = population, subject, n
+        self._listed: list[Recommendation] = []
+        self.open = allowed.copy()  # by item: allowed, not known to be rated, and not yet listed
+        self.open[subject.rated] = self.open[NO_ITEM] = False
+
+    def best(self, items: Array, scores: Array, count: int) -> tuple[Array, Array]:
+        """Ties go by hash, since item numbers depend on the order of arrival."""
+        is_open = self.open[items]
+        items, scores = items[is_open], scores[is_open]
+        # Asking whether an item was dropped takes a while, so the best few are tried first.
+        for tried in 4 * count, len(items):
+            rows = _highest(scores, tried)
+            rows = rows[~self._subject.may_have_dropped(self._population, items[rows])]
+            if len(rows) >= count:
+                break
+        rows = rows[_highest(scores[rows], count)]
+        rows = rows[np.lexsort((self._population.items.hashes[items[rows]], -scores[rows]))[:count]]
+        return items[rows], scores[rows]
+
+    def add(
+        self, items: Array, scores: Array, fallbacks: list[Fallback] | None = None, parts: Array | None = None
+    ) -> None:
+        """`parts` has a row for each item: what each of the subject's ratings added to its score."""
+        self.open[items] = False
+        names = self._population.items.ids.take(items).to_text()
+        reasons = [()] * len(items) if parts is None else map(self._reasons, parts)
+        self._listed += map(Recommendation, names, scores.tolist(), fallbacks or [None] * len(items), reasons)
+
+    def filled(self) -> list[Recommendation]:
+        if left := self._n - len(self._listed):
+            items, scores = self.best(*self._population.derived(ItemTotals).popularity(), left)
+            self.add(items, scores, ["popular"] * len(items))
+        return self._listed
+
+    def _reasons(self, parts: Array) -> tuple[str, ...]:
+        largest = np.argsort(-parts, kind="stable")[:_REASONS]
+        items = self._subject.rated[largest[parts[largest] > 0]]
+        return tuple(self._population.items.ids.take(items).to_text())
 
 
-@kernel
-def _share(ballots: Array, cutoffs: Array, thetas: Array, hidden: Array, doubt: float) -> None:
-    """Divide votes by the weight of the voters in whose sketches the item could show.
-
-    `hidden[i]` is the weight of the voters with the i lowest `thetas`.
-    """
-    for ballot in ballots:
-        absent = hidden[first_at_least(thetas, cutoffs[ballot.item])] - ballot.unexpected
-        ballot.votes /= hidden[-1] - (1 - doubt) * absent
+def _highest(scores: Array, count: int) -> Array:
+    """The rows of the highest scores, with all that tie with the last."""
+    if len(scores) <= count:
+        return np.arange(len(scores))
+    return np.flatnonzero(scores >= np.partition(scores, -count)[-count])

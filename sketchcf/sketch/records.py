@@ -77,6 +77,14 @@ def decode(
     records: Sequence[bytes | None], items: Items, number: Callable[[IdColumn], Array], rules: Rules
 ) -> Sketches:
     """Sketches from records, where None is a user without one. `number` adds names to `items`."""
+    sketches, names = unpack(records, rules)
+    numbers = number(names)
+    attach_items(sketches, numbers, items.hashes[numbers])
+    return sketches
+
+
+def unpack(records: Sequence[bytes | None], rules: Rules) -> tuple[Sketches, IdColumn]:
+    """Sketches whose entries still lack their items, and each entry's item ID."""
     for record in records:
         if record is not None and (zlib.crc32(record) != _INTACT or not 0 < record[0] <= VERSION):
             check_seal(record, "a sketch record", VERSION)
@@ -88,10 +96,14 @@ def decode(
     names = IdColumn(np.empty(most_entries + 1, np.int64), np.empty(size, np.uint8))
     if not _decode(packed, rules.most_entries, sketches, names):
         raise FormatError("a sketch record is damaged: its parts do not add up")
-    numbers = number(IdColumn(names.offsets[: sketches.offsets[-1] + 1], names.data))
-    if not _attach_items(sketches, numbers, items.hashes):
+    users = IdColumn(users.offsets, users.data[: users.offsets[-1]].copy())
+    return sketches._replace(users=users), IdColumn(names.offsets[: sketches.offsets[-1] + 1], names.data)
+
+
+def attach_items(sketches: Sketches, numbers: Array, hashes: Array) -> None:
+    """Give each entry its item's number and hash."""
+    if not _attach_items(sketches, numbers, hashes):
         raise FormatError("a sketch record is out of order: it was made with another hash key, or damaged")
-    return sketches._replace(users=IdColumn(users.offsets, users.data[: users.offsets[-1]].copy()))
 
 
 @inlined
@@ -186,13 +198,13 @@ def _decode(packed: IdColumn, most_entries: int, sketches: Sketches, names: IdCo
 
 @kernel
 def _attach_items(sketches: Sketches, numbers: Array, hashes: Array) -> bool:
-    """Give entries their items and hashes. False unless hashes ascend and stay below the threshold."""
+    """False unless hashes ascend and stay below the threshold."""
     ordered = True
     for row in range(len(sketches.heads)):
         above = sketches.heads[row].threshold
         for i in range(sketches.offsets[row + 1] - 1, sketches.offsets[row] - 1, -1):
             entry = sketches.entries[i]
-            entry.item, entry.hash = numbers[i], hashes[numbers[i]]
+            entry.item, entry.hash = numbers[i], hashes[i]
             ordered &= entry.hash < above
             above = entry.hash
     return ordered

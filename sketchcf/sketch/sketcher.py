@@ -1,6 +1,5 @@
 """From events and stored records to new records. `Model` and the worker both sketch through this."""
 
-import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -10,12 +9,12 @@ import numpy as np
 from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import NEVER
 from sketchcf.kernels.compiled import Array
-from sketchcf.settings import HashFamily, SketchSettings
+from sketchcf.settings import SketchSettings
 from sketchcf.sketch import records
 from sketchcf.sketch.grouping import Batch, UserEvents
-from sketchcf.sketch.hashing import Items, keyed_digests
+from sketchcf.sketch.hashing import NO_ITEM, Items, keyed_digests
 from sketchcf.sketch.profiles import Profiles
-from sketchcf.sketch.sketches import Rules, Sketches
+from sketchcf.sketch.sketches import Rules, Sketches, latest_ratings
 from sketchcf.sketch.update import updated
 
 Fetch: TypeAlias = Callable[[list[bytes]], Sequence[bytes | None]]
@@ -37,6 +36,7 @@ class Change(NamedTuple):
     users: IdColumn
     profiles: Profiles  # a row for each of `users`
     ages: dict[bytes, tuple[int, int]]  # in a window: each changed record's oldest and newest time
+    latest: Array  # their ratings that are late enough for the trend
     ignored: int = 0  # events that an erase mark dropped
 
 
@@ -44,9 +44,7 @@ class Sketcher:
     def __init__(self, settings: SketchSettings) -> None:
         self.rules = Rules.of(settings)
         self.items = Items(settings)
-        # These give the same item hashes, and are quick to set up.
-        family: HashFamily = "hmac" if settings.hash_family == "hmac" else "digest"
-        self._plain = dataclasses.replace(settings, scheme="bottom-k", hash_family=family, linear=None)
+        self.trend_floor = NEVER  # it only rises, so a change made earlier holds all that is needed
         # Held to change, or from another thread to read, the items and all that is numbered by them.
         self.lock = threading.RLock()
         # Records are keyed by a digest, so that an erased user's marker does not name them.
@@ -90,10 +88,12 @@ class Sketcher:
 
     def stored(self, users: IdColumn, fetch: Fetch) -> Sketches:
         """For queries, which must not add to the items. An item that is not in use is NO_ITEM."""
-        own = Items(self._plain)
-        sketches = records.decode(fetch(self.keys_of(users.to_bytes())), own, own.add, self.rules)
-        numbers = sketches.entries["item"][: sketches.offsets[-1]]
-        numbers[:] = self.items.find(own.ids)[numbers]
+        sketches, names = records.unpack(fetch(self.keys_of(users.to_bytes())), self.rules)
+        numbers = self.items.find(names)
+        hashes, unknown = self.items.hashes[numbers], np.flatnonzero(numbers == NO_ITEM)
+        if len(unknown):
+            hashes[unknown] = self.items.hash(names.take(unknown).to_bytes())
+        records.attach_items(sketches, numbers, hashes)
         return sketches
 
     def _number(self, names: IdColumn) -> Array:
@@ -121,4 +121,6 @@ class Sketcher:
             oldest[filled] = np.minimum.reduceat(np.maximum(stamps, ~stamps), sketches.offsets[:-1][filled])
             spans = zip(oldest.tolist(), sketches.heads["newest"].tolist(), strict=True)
             ages = {key: span for key, span in zip(keys, spans, strict=True) if changed.get(key)}
-        return Change(changed, sketches.users, Profiles.of(sketches, self.items.family, self.rules), ages)
+        profiles = Profiles.of(sketches, self.items.family, self.rules)
+        latest = latest_ratings(sketches, profiles.heads["priority"].astype(np.uint64), self.trend_floor)
+        return Change(changed, sketches.users, profiles, ages, latest)

@@ -6,7 +6,8 @@ import numpy as np
 
 from sketchcf.events.id_column import IdColumn
 from sketchcf.events.times import LATEST, SECOND
-from sketchcf.kernels.compiled import Array, inlined
+from sketchcf.kernels.arrays import mix, signed
+from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.settings import SketchSettings
 
 NONE_DROPPED = np.uint64(2**64 - 1)
@@ -22,6 +23,10 @@ SKETCH_HEAD = np.dtype(
     ],
     align=True,
 )
+LATEST_RATING = np.dtype([("time", "i8"), ("user", "u4"), ("item", "u4")], align=True)
+# Many ratings may share a time, such as a date. Each is moved on by up to about a millisecond, by its hashes,
+# so that their order is the same everywhere.
+_SHIFT_BITS = 20
 
 
 @inlined
@@ -63,3 +68,23 @@ class Rules(NamedTuple):
         most = min(16 * k + 64, 16_384) if windowed else k
         span = min((settings.window_seconds or 0) * SECOND, LATEST)
         return cls(k, most, settings.scheme == "k-hash", windowed, bool(settings.seen_filter), span)
+
+
+def latest_ratings(sketches: Sketches, priorities: Array, floor: int) -> Array:
+    """The ratings after `floor`, with their sketch's row as the user. Profiles have no times."""
+    latest = np.empty(sketches.offsets[-1], LATEST_RATING)
+    return latest[: _select_latest(sketches, priorities, floor, latest)].copy()
+
+
+@kernel
+def _select_latest(sketches: Sketches, priorities: Array, floor: int, latest: Array) -> int:
+    count = 0
+    for row in range(len(sketches.heads)):
+        priority = priorities[row]
+        for entry in sketches.entries[sketches.offsets[row] : sketches.offsets[row + 1]]:
+            time = time_of(entry.stamp)
+            if time + 2**_SHIFT_BITS > floor and not np.isnan(entry.rating):
+                time += signed(mix(entry.hash ^ priority) >> np.uint64(64 - _SHIFT_BITS))
+                latest[count].time, latest[count].user, latest[count].item = time, row, entry.item
+                count += time > floor
+    return count

@@ -1,12 +1,14 @@
 """Running every step once on made-up ratings, so that no kernel is compiled while users wait."""
 
 import dataclasses
+from typing import get_args
 
 import msgspec
 
 from sketchcf.events import NEVER, IdColumn, ReadingClock
 from sketchcf.population import Population, sketch_batch
 from sketchcf.queries import Queries
+from sketchcf.results import Order
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.sketch import Batch
 from stream.input.formats import FormatSettings, make_decoder
@@ -52,8 +54,12 @@ def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings)
     _match(matcher)
     population.compile_indexes()
     queries.similarity("1", 2)
-    if sketch.seen_filter:
-        queries.recommend("1")
+    for item in "abc":  # which of them the sketches hold depends on the hash key
+        queries.similar_items(item)
+        for by in get_args(Order):
+            queries.recommend(history={item: 1}, by=by)
+    queries.recommend("1", history={"a": 1})
+    queries.recommend_many(["1"])
 
 
 def _match(matcher: Matcher) -> None:
