@@ -136,7 +136,7 @@ class ItemTotals(Maintained):
             offsets_of(bins["sizes"]),
             -np.maximum.accumulate((bins["sizes"] / np.maximum(bins["users"], 1))[::-1])[::-1],
         )
-        _estimate_raters(self._grown().sums, self.cutoffs(), lower, items, raters)
+        _estimate_raters(self._grown().sums, self.cutoffs(), lower, items, np.zeros(_THETA_BINS), raters)
         return raters
 
     def popularity(self) -> tuple[Array, Array]:
@@ -193,21 +193,36 @@ class ItemTotals(Maintained):
         self._scale_is_current = False
 
 
-@kernel
-def _estimate_raters(sums: Array, cutoffs: Array, lower: _LowerBins, items: Array, raters: Array) -> None:
-    """Sketches hide the same items from all heavy users.
+@inlined
+def _raters_for_each_shown(lower: _LowerBins, first: int, shown: int) -> float:
+    """Sketches hide the same items from all heavy users: those in the bins below `first`.
 
-    Those are taken to rate an item as often, for their size, as the users in whose sketches it shows.
+    They are taken to rate an item as often, for their size, as the users in whose sketches it shows.
     But nobody rates it more than once, so sizes count only up to a cap.
     """
     users, sizes, smallness = lower
+    showing = max(sizes[-1] - sizes[first], shown, 1)
+    cap = showing / max(shown, (users[-1] - users[first]) / _MOST_EAGER, 1)
+    capped = min(first_at_least(smallness, -cap), first)
+    hidden = min(users[capped] * cap, sizes[capped]) + sizes[first] - sizes[capped]
+    return 1 + hidden / showing
+
+
+@kernel
+def _estimate_raters(
+    sums: Array, cutoffs: Array, lower: _LowerBins, items: Array, if_rare: Array, raters: Array
+) -> None:
+    """Most items are rare, and then the factor depends only on the bin. `if_rare` keeps those, from zero."""
+    everyone = lower.users[-1]
     for i in range(len(items)):
-        held, first = sums[items[i]].raters, np.int64(cutoffs[items[i]] * _THETA_BINS)
-        showing = max(sizes[-1] - sizes[first], held, 1)
-        cap = showing / max(held, (users[-1] - users[first]) / _MOST_EAGER, 1)
-        capped = min(first_at_least(smallness, -cap), first) if -cap > smallness[0] else 0
-        hidden = min(users[capped] * cap, sizes[capped]) + sizes[first] - sizes[capped]
-        raters[i] = min(held * (1 + hidden / showing), users[-1])
+        shown, first = sums[items[i]].raters, np.int64(cutoffs[items[i]] * _THETA_BINS)
+        is_rare = shown * _MOST_EAGER <= everyone - lower.users[first]
+        factor = if_rare[first] * is_rare
+        if not factor:
+            factor = _raters_for_each_shown(lower, first, shown)
+            if is_rare:
+                if_rare[first] = factor
+        raters[i] = min(shown * factor, everyone)
 
 
 @kernel

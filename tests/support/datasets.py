@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.parquet as pq
 
 
 class Layout(NamedTuple):
@@ -54,3 +55,23 @@ def load(data_dir: Path, name: str) -> Ratings:
         if column is not None:
             column.setflags(write=False)
     return columns
+
+
+class Split(NamedTuple):
+    """A published split of ratings that are all 1: whole-number IDs, and which rows are held out."""
+
+    users: np.ndarray
+    items: np.ndarray
+    is_test: np.ndarray
+
+
+def gowalla(data_dir: Path) -> Split:
+    training, test = (pq.read_table(Path(data_dir) / f"gowalla/{part}.parquet") for part in ("train", "test"))
+    users, items = (np.concatenate([training[name], test[name]]) for name in ("user", "item"))
+    return Split(users, items, np.arange(len(users)) >= len(training))
+
+
+def movielens_fold(data_dir: Path, fold: int) -> Split:
+    """One of the five top-N splits of MovieLens 1M, from 0."""
+    table = pq.read_table(Path(data_dir) / "ml-1m/top-n-folds.parquet")
+    return Split(*(table[name].to_numpy() for name in ("user", "item", f"test{fold}")))
