@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import api_latency, report
 from benchmarks.bench import CACHE, CHECKOUT, Bench
 from benchmarks.jobs import (
+    accuracy,
     backlog,
     baseline,
     formats,
@@ -18,6 +19,7 @@ from benchmarks.jobs import (
     interfaces,
     lsh,
     predict,
+    recommend,
     search,
     settle,
     update,
@@ -38,14 +40,28 @@ USUAL_JOBS = {
     "threads": search.run_threads,
     "workers": workers.run,
     "predict": predict.run,
+    "recommend": recommend.run,
     "formats": formats.run,
     "api": api_latency.run,
     "interfaces": interfaces.run,
     "interfaces-large": interfaces.run_large,
 }
 MILLION_USER_JOBS = {"lsh": lsh.run, "growth": growth.run, "fresh-million": fresh.run_million}
-JOBS = USUAL_JOBS | MILLION_USER_JOBS
-GROUPS = {"usual": USUAL_JOBS, "million": MILLION_USER_JOBS, "all": JOBS, "report": {}}
+SPEED_JOBS = USUAL_JOBS | MILLION_USER_JOBS
+ACCURACY_JOBS = {
+    "gowalla": accuracy.run_gowalla,
+    "folds": accuracy.run_folds,
+    "next-item": accuracy.run_next_item,
+    "similar-items": accuracy.run_similar_items,
+}
+JOBS = SPEED_JOBS | ACCURACY_JOBS
+GROUPS = {
+    "usual": USUAL_JOBS,
+    "million": MILLION_USER_JOBS,
+    "accuracy": ACCURACY_JOBS,
+    "all": JOBS,
+    "report": {},
+}
 
 
 def parse_options() -> argparse.Namespace:
@@ -53,8 +69,9 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Measure sketchcf beside its peers. Real ratings come from the folder in SKETCHCF_DATA.",
-        epilog=f"jobs:\n{listing}\n\n`million` is {', '.join(MILLION_USER_JOBS)}, `usual` is the rest, "
-        "and `all` is both.\n`report` measures nothing, and rewrites the page from saved results.",
+        epilog=f"jobs:\n{listing}\n\n`million` is {', '.join(MILLION_USER_JOBS)}, `accuracy` is "
+        f"{', '.join(ACCURACY_JOBS)},\n`usual` is the rest, and `all` is everything."
+        "\n`report` measures nothing, and rewrites the page from saved results.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("jobs", nargs="*", default=["usual"], metavar="JOB", help="default: usual")
@@ -99,10 +116,11 @@ def main() -> None:
     options = parse_options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that brokers and workers are stopped
     failed = [name for name in options.jobs if not run_job(name, options)]
-    paths = [options.output / f"{name}.json" for name in JOBS]
+    names = list(SPEED_JOBS if options.docs else JOBS)  # accuracy has a page of its own
+    paths = [options.output / f"{name}.json" for name in names]
     if saved := [report.JobResult.load(path) for path in paths if path.exists()]:
         page = CHECKOUT / "docs" / "performance.md" if options.docs else options.output / "results.md"
-        report.write_page(page, saved, list(JOBS))
+        report.write_page(page, saved, names)
         print(f"Tables and chart: {page}\nJSON: {options.output}")
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")

@@ -45,25 +45,27 @@ class Dataset:
             return saved["pairs"].tolist()
 
 
+def data_folder() -> Path:
+    if not os.environ.get("SKETCHCF_DATA"):
+        raise FileNotFoundError("set SKETCHCF_DATA to the folder of real ratings; see docs/performance.md")
+    return Path(os.environ["SKETCHCF_DATA"])
+
+
 class Inputs:
     def __init__(self, folder: Path, seed: int, small: bool) -> None:
         self._folder, self._seed, self._small = folder, seed, small
 
     def real(self, name: str) -> Dataset:
-        folder = os.environ.get("SKETCHCF_DATA")
-        if not folder:
-            raise FileNotFoundError(
-                f"set SKETCHCF_DATA to the folder that holds {datasets.LAYOUTS[name].path}"
-            )
+        folder = data_folder()
         rows = slice(SMALL_EVENTS if self._small else None)
 
         def read() -> dict[str, np.ndarray]:
-            users, items, ratings, _ = datasets.load(Path(folder), name)
+            users, items, ratings, _ = datasets.load(folder, name)
             numbered = (np.unique(ids[rows], return_inverse=True)[1] for ids in (users, items))
             return _compact(*numbered, ratings[rows])
 
         title = f"the start of {TITLES[name]}" if self._small else TITLES[name]
-        return self._cached(title, (name, folder), read)
+        return self._cached(title, (name, str(folder)), read)
 
     def typical(self, users: int) -> Dataset:
         return self._generated("{:,} users", users, ITEMS, TYPICAL_MEDIAN)

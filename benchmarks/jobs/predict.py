@@ -16,16 +16,14 @@ SURPRISE = "Surprise KNNBaseline"
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    """`predict` and `recommend` beside Surprise, and among 160,000 users."""
+    """`predict` and `recommend` beside Surprise, and `predict` among 160,000 users."""
     yield from beside_surprise(bench)
     dataset = bench.inputs.typical(160_000)
     model = loaded_model(dataset.path, bench.hash_key)
     users = dataset.sample_users(500, bench.seed)
     items = dataset.columns()[1][: len(users)].tolist()  # as popular as the items that people rate
     predict = median_milliseconds(model.predict, zip(users, items, strict=True))
-    recommend = median_milliseconds(model.recommend, [(user,) for user in users])
     yield Row(f"predict, median, {dataset.title}", predict, "ms", at_most=2)
-    yield Row(f"recommend, median, {dataset.title}", recommend, "ms", at_most=2)
 
 
 def beside_surprise(bench: Bench) -> Iterator[Row]:
