@@ -19,7 +19,9 @@ from sketchcf.recommend.subjects import Subject
 
 VOTERS = 400
 # An item's importance in the fit, and its score, go with these powers of its number of raters.
-_IMPORTANCE, _DAMPING = -0.25, -0.22
+_IMPORTANCE, _DAMPING = -0.25, -0.25
+# A few ratings say too little to pass over what is popular: with this many, the damping is halved.
+_HALF_DAMPED = 6
 # A voter's penalty is this much of their own squared length, and of the voters' mean one.
 _OWN_PENALTY, _MEAN_PENALTY = 2.0, 3.0
 _STEPS = 4  # such strong penalties leave little to solve
@@ -47,8 +49,9 @@ class Votes:
         self._shared = np.minimum(gathered.thetas, theta)  # the share of common items that shows in both
         weights = self._solve(gathered.sum_by_user(self._own) / self._shared)
 
+        damping = _DAMPING * len(subject.rated) / (len(subject.rated) + _HALF_DAMPED)
         mix = gathered.sum_by_item(weights) / gathered.showing(population, np.maximum(weights, 0))
-        self.items, self.scores = gathered.items, as_fraction(mix * raters**_DAMPING)
+        self.items, self.scores = gathered.items, as_fraction(mix * raters**damping)
 
     def parts(self, items: Array) -> Array:
         """A row for each of these scored items: what each of the subject's ratings added to its score."""

@@ -22,7 +22,7 @@ def test_scores_and_reasons_follow_the_exact_ridge_regression(user):
     products = weighted @ voters.T
     penalties = np.diag(2 * products.diagonal() + 3 * products.diagonal().mean())
     parts = voters.T @ np.linalg.solve(products + penalties, weighted * own)  # by item and own item
-    scores = parts.sum(axis=1) * raters**-0.22 * (own == 0)
+    scores = parts.sum(axis=1) * raters ** (-0.25 / (1 + 6 / np.count_nonzero(own))) * (own == 0)
     found = model.recommend(user, because=True)
     assert found[-1].score / (1 - found[-1].score) == pytest.approx(np.sort(scores)[-10], rel=0.03)
     for each in found:
