@@ -67,7 +67,7 @@ class Model(Queries):
 
         None removes an entry. Raises ValueError for a bad one, and then applies none.
         """
-        self.catalog.update(entries)
+        self._catalog.update(entries)
 
     def flush(self) -> None:
         """Apply the events that are waiting. Every query does this first."""

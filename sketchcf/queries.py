@@ -122,7 +122,7 @@ class Queries:
         """`sketches_of` finds users' whole sketches, where the population has only their profiles."""
         self._population = population
         self._sketches_of = sketches_of
-        self.catalog = Catalog() if catalog is None else catalog
+        self._catalog = Catalog() if catalog is None else catalog
 
     @contextmanager
     def _reading(self) -> Iterator[Population]:
@@ -231,7 +231,7 @@ class Queries:
             subject = Subject.stored(population, name, self._sketches_of(name)) if name else Subject()
             if rated is not None:
                 subject = subject.with_history(population, *rated)
-            allowed = narrowing.allowed(population, self.catalog)
+            allowed = narrowing.allowed(population, self._catalog)
             return Recommender(population, self._sketches_of, allowed, n, by, because).for_subject(subject)
 
     def recommend_many(
@@ -251,7 +251,7 @@ class Queries:
         lists = []
         for some in paced(names.size, least=2, most=1024):
             with self._reading() as population:
-                allowed = narrowing.allowed(population, self.catalog)
+                allowed = narrowing.allowed(population, self._catalog)
                 recommender = Recommender(population, self._sketches_of, allowed, n, by, because)
                 lists += recommender.for_users(names.take(np.arange(some.start, some.stop)))
         return lists
@@ -272,7 +272,7 @@ class Queries:
         require_range("n", n, 1, MAX_RECOMMENDATIONS)
         narrowing, name = _Narrowing.of(tags, only, exclude), names_of([item], "item")
         with self._reading() as population:
-            allowed = narrowing.allowed(population, self.catalog)
+            allowed = narrowing.allowed(population, self._catalog)
             return similar_items(population, int(population.items.find(name)[0]), allowed, n)
 
     def lookalikes(self, seeds: Column, n: int = 100, *, skip_unknown: bool = False) -> list[Lookalike]:

@@ -41,7 +41,8 @@ def _show(results: Any, rows: Sequence[msgspec.Struct], as_json: bool, if_none: 
     if as_json:
         print_json(results)
     elif rows:
-        print_table(rows[0].__struct_fields__, map(msgspec.structs.astuple, rows))
+        fields = [name for name in rows[0].__struct_fields__ if any(getattr(row, name) != () for row in rows)]
+        print_table(fields, ([getattr(row, name) for name in fields] for row in rows))
     else:
         click.echo(if_none, err=True)
 
@@ -157,7 +158,7 @@ def _rating(item: str, text: str) -> float:
 @_query
 @click.argument("user", required=False)
 @_count_option(10, MAX_RECOMMENDATIONS)
-@_choice_option("--by", Order, "Order by neighbors' votes, or by predicted rating.")
+@_choice_option("--by", Order, "Order by neighbors' votes, by predicted rating, or by what comes next.")
 @option("--exclude", multiple=True, metavar="ITEM", help="An item to leave out. Repeatable.")
 @option("--exclude-file", type=_FILE, help="Items to leave out, one a line.")
 @option("--rated", multiple=True, metavar="ITEM=RATING", help="A rating, in place of USER. Repeatable.")

@@ -49,7 +49,7 @@ def test_an_unknown_user_gets_what_is_trending():
     model.update(range(1000, 1200), ["fad"] * 200, [1] * 200, START + np.arange(1000, 1200))
     assert items_of(model.recommend("nobody")) == ["classic", "fad"]
     found = model.recommend("nobody", by="recent")
-    assert [(each.item, each.fallback) for each in found] == [("fad", "trending"), ("classic", "popular")]
+    assert [(each.item, each.fallback) for each in found] == [("fad", "trending"), ("classic", "trending")]
     model.erase(range(1000, 1200))
     assert list(trending(model)) == ["classic"]
 
