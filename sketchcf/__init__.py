@@ -5,10 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sketchcf.model import Model
-    from sketchcf.results import Lookalike, Neighbor, Prediction, Recommendation, Similarity, UnknownUserError
+    from sketchcf.results import (
+        Lift,
+        Lookalike,
+        Neighbor,
+        Prediction,
+        Recommendation,
+        Similarity,
+        UnknownUserError,
+    )
     from sketchcf.settings import LinearFunctions, SearchSettings, SketchSettings
 
 __all__ = [
+    "Lift",
     "LinearFunctions",
     "Lookalike",
     "Model",

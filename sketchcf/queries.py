@@ -16,7 +16,7 @@ from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import POOL, Population
 from sketchcf.population.slicing import paced
 from sketchcf.recommend.catalog import Catalog
-from sketchcf.recommend.lookalikes import find_lookalikes
+from sketchcf.recommend.lookalikes import audience_size, find_lookalikes, measure_lift
 from sketchcf.recommend.predict import predict_pairs
 from sketchcf.recommend.recommend import Recommender, similar_items
 from sketchcf.recommend.subjects import Subject
@@ -24,15 +24,16 @@ from sketchcf.results import (
     MAX_ASKED_TAGS,
     MAX_EXPLAINED,
     MAX_LISTED_ITEMS,
-    MAX_LOOKALIKES,
     MAX_RECOMMENDATIONS,
     MAX_SEEDS,
+    Lift,
     Lookalike,
     Neighbor,
     NeighborList,
     Order,
     Prediction,
     Recommendation,
+    Resemblance,
     Similarity,
     UnknownUserError,
     Weight,
@@ -124,6 +125,10 @@ class Queries:
         self._sketches_of = sketches_of
         self._catalog = Catalog() if catalog is None else catalog
 
+    def use_catalog(self, catalog: Catalog) -> None:
+        """Keep to this catalog from now on, in place of the last."""
+        self._catalog = catalog
+
     @contextmanager
     def _reading(self) -> Iterator[Population]:
         with self._population.lock:
@@ -190,8 +195,8 @@ class Queries:
     def predict(self, user: Id, item: Id, weight: Weight = "kendall") -> Prediction:
         """The rating that the user would give, from the item's raters weighted by rank correlation.
 
-        An unknown user or item gets the baseline, labelled in `fallback`. Raises KeyError only if
-        nobody has rated anything.
+        The weight "fit" takes longer and is more accurate: a regression on the user's neighbors. An unknown
+        user or item gets the baseline, labelled in `fallback`. Raises KeyError only if nobody has a rating.
         """
         return self.predict_many([user], [item], weight)[0]
 
@@ -275,21 +280,37 @@ class Queries:
             allowed = narrowing.allowed(population, self._catalog)
             return similar_items(population, int(population.items.find(name)[0]), allowed, n)
 
-    def lookalikes(self, seeds: Column, n: int = 100, *, skip_unknown: bool = False) -> list[Lookalike]:
-        """The n other users with the highest Jaccard to any seed, best first.
+    def lookalikes(
+        self, seeds: Column, n: int | str = 100, *, by: Resemblance = "common", skip_unknown: bool = False
+    ) -> list[Lookalike]:
+        """The n other users most like the seeds, best first. `n` may be a share of all users, such as "10%".
 
+        They are scored by what the seeds have in common, or by their Jaccard to the nearest seed.
         Raises KeyError for an unknown seed; with `skip_unknown`, only if all are unknown.
         """
-        require_range("n", n, 1, MAX_LOOKALIKES)
+        return find_lookalikes(self._reading, *self._seeds_and_size(seeds, n, by, skip_unknown), by)
+
+    def lookalike_lift(
+        self, seeds: Column, n: int | str = 100, *, by: Resemblance = "common", skip_unknown: bool = False
+    ) -> Lift | None:
+        """How well `lookalikes` finds a fifth of these seeds from the rest. None for under five seeds."""
+        return measure_lift(self._reading, *self._seeds_and_size(seeds, n, by, skip_unknown), by)
+
+    def _seeds_and_size(
+        self, seeds: Column, n: int | str, by: Resemblance, skip_unknown: bool
+    ) -> tuple[IdColumn, int]:
+        require_choice("by", by, Resemblance)
         names = names_of(_at_most(seeds, MAX_SEEDS, "seeds"), "user")
         if not names.size:
             raise ValueError("lookalikes needs at least one seed user")
         with self._reading() as population:
-            users = population.find(names)
+            size, users = audience_size(n, population.size), population.find(names)
             if not skip_unknown or (users == NOBODY).all():
                 self._known(names)
-            names = population.users.ids.take(np.unique(users[users != NOBODY]))
-        return find_lookalikes(self._reading, names, n)
+            users = np.unique(users[users != NOBODY])
+            # In an order that every process agrees on, since it can settle a tie.
+            users = users[np.argsort(population.profiles.heads["priority"][users])]
+            return population.users.ids.take(users), size
 
     def _search(
         self, users: Column, n: int, rank_by: Ranking, describe: Callable[[Array, Array], list[T]]

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
-Weight: TypeAlias = Literal["kendall", "spearman"]
+Weight: TypeAlias = Literal["kendall", "spearman", "fit"]
+Resemblance: TypeAlias = Literal["common", "nearest"]
 Order: TypeAlias = Literal["votes", "rating", "recent"]
 Fallback: TypeAlias = Literal["popular", "trending"] | None
 Interval: TypeAlias = tuple[float, float]
@@ -16,7 +17,8 @@ MAX_TAGS = 256  # of an item
 MAX_ASKED_TAGS = 16
 MAX_TAG_LENGTH = 256
 MAX_SEEDS = 100_000
-MAX_LOOKALIKES = 100_000
+MAX_AUDIENCE = 10_000_000
+MAX_LOOKALIKES = 100_000  # of an audience, in one HTTP answer
 
 
 class UnknownUserError(KeyError):
@@ -97,5 +99,14 @@ class CatalogEntry(msgspec.Struct, frozen=True):
 
 class Lookalike(msgspec.Struct, frozen=True, gc=False):
     user: str
-    score: float  # Jaccard with the seed
+    score: float  # about how many times as likely as the average user to be a seed; by "nearest", Jaccard
     seed: str  # the nearest one
+
+
+class Lift(msgspec.Struct, frozen=True, gc=False):
+    """How well an audience that is built from most of the seeds finds the others."""
+
+    held_out: int  # seeds
+    found: int  # of those, in the audience
+    audience: int  # its size
+    lift: float  # `found`, over what as many random users would give

@@ -188,10 +188,10 @@ class Population:
     def _index_everyone(self, table: ProfileTable) -> Index:
         return self.index_over(np.flatnonzero(table.profiles.heads["count"]), table)
 
-    def index_over(self, members: Array, table: ProfileTable | None = None) -> Index:
-        """A new index of these users, of the kind that the settings ask for."""
+    def index_over(self, members: Array, table: ProfileTable | None = None, *, exact: bool = False) -> Index:
+        """A new index of these users, of the kind that the settings ask for, but never LSH if `exact`."""
         table = table or self.table
-        if self.search_settings.search == "lsh":
+        if self.search_settings.search == "lsh" and not exact:
             return LshIndex(table, self.items, members, self.sketch_settings, self.search_settings)
         if table.profiles.signature_length:
             return PositionalIndex(table, self.items, members)

@@ -1,98 +1,115 @@
-"""The users most like any of a set of seeds."""
+"""An audience of the users most like a set of seeds, and a test of how good it is."""
 
-import heapq
+import math
+import re
+from fractions import Fraction
 
 import numpy as np
 
 from sketchcf.events.id_column import IdColumn
 from sketchcf.kernels.compiled import Array
+from sketchcf.population.item_totals import ItemTotals
 from sketchcf.population.population import Population
 from sketchcf.population.slicing import Reading, paced, pause
-from sketchcf.results import Lookalike
+from sketchcf.recommend.nearest_seeds import closest_to_seeds, nearest_seed_of_each, present
+from sketchcf.recommend.traits import Sample, Traits
+from sketchcf.results import MAX_AUDIENCE, Lift, Lookalike, Resemblance
+from sketchcf.settings import require_range
 from sketchcf.similarity.estimates import NOBODY
+from sketchcf.sketch.profiles import count_raters
 
-# Seeds in one index. An index does not outlast a hold of the lock, so it must be quick to build.
-_SEEDS_AT_ONCE = 8192
-_PLACES_AT_ONCE = 2**20  # in the seeds' lists
+_HOLD_OUT_EVERY = 5
+# An item gives the seeds away if this share of them hold it, and they are this share of its holders.
+_OF_SEEDS, _OF_HOLDERS = 0.5, 0.9
+_FEWEST_AT_ONCE = 256  # users whose nearest seed is sought
+_NO_NAMES = IdColumn.blank(0)
 
 
-class _Leaders:
-    """The best matches so far, by name. As in an index, priority breaks ties: the user's, then the seed's."""
+def audience_size(n: int | str, users: int) -> int:
+    """`n` is a number of users, or a share of all of them such as "10%"."""
+    if not isinstance(n, str):
+        require_range("n", n, 1, MAX_AUDIENCE)
+        return n
+    match = re.fullmatch(r"(\d{1,3}(?:\.\d{1,9})?) ?%", n.strip())
+    if not match or not 0 < Fraction(match[1]) <= 100:
+        raise ValueError(f"n must be a whole number, or a share above 0% and up to 100%, not {n!r}")
+    size = math.ceil(Fraction(match[1]) / 100 * users)
+    if size > MAX_AUDIENCE:
+        raise ValueError(f"an audience holds at most {MAX_AUDIENCE:,} users, and {n} of all is {size:,}")
+    return size
 
-    def __init__(self, n: int) -> None:
-        self._n = n
-        self._matches: dict[str, tuple[float, int, int, str]] = {}
-        self.floor = 0.0  # no lower score can be among the best
 
-    def offer(self, population: Population, users: Array, seeds: Array, scores: Array) -> None:
-        kept = (scores > 0) & (scores >= self.floor)
-        users, seeds, scores = users[kept], seeds[kept], scores[kept]
-        priorities, names = population.profiles.heads["priority"], population.users.ids
-        order = np.lexsort((priorities[seeds], priorities[users], scores))[::-1]
-        rows = order[np.sort(np.unique(users[order], return_index=True)[1])[: self._n]]
-        users, seeds = users[rows], seeds[rows]
-        ranks = scores[rows].tolist(), priorities[users].tolist(), priorities[seeds].tolist()
-        matches = zip(*ranks, names.take(seeds).to_text(), strict=True)
-        for user, match in zip(names.take(users).to_text(), matches, strict=True):
-            self._matches[user] = max(match, self._matches.get(user, match))
-        if len(self._matches) >= 2 * self._n:
-            best = self.best()
-            self._matches, self.floor = (
-                {each.user: self._matches[each.user] for each in best},
-                best[-1].score,
+def find_lookalikes(
+    reading: Reading, seeds: IdColumn, n: int, by: Resemblance, ignored: IdColumn = _NO_NAMES
+) -> list[Lookalike]:
+    """The seeds must be distinct. `ignored` items get no weight."""
+    if by == "nearest":
+        return closest_to_seeds(reading, seeds, n)
+    others, scores = _ranked(reading, seeds, ignored)
+    audience: list[Lookalike] = []
+    first = 0
+    # Some may have no nearest seed: they have changed since, or under k-hash no position collides.
+    while len(audience) < n and first < others.size:
+        rows = np.arange(first, min(first + max(n - len(audience), _FEWEST_AT_ONCE), others.size))
+        names = others.take(rows)
+        nearest = nearest_seed_of_each(reading, seeds, names)
+        rows, names = rows[nearest != NOBODY], names.take(np.flatnonzero(nearest != NOBODY))
+        first += len(nearest)
+        nearest = nearest[nearest != NOBODY]
+        # In slices, since other threads wait while Python objects are made.
+        for some in paced(len(rows), least=4096, most=2**16):
+            users = names.take(np.arange(some.start, some.stop)).to_text()
+            audience += map(
+                Lookalike, users, scores[rows[some]].tolist(), seeds.take(nearest[some]).to_text()
             )
-
-    def best(self) -> list[Lookalike]:
-        ranked = heapq.nlargest(self._n, self._matches.items(), key=lambda pair: pair[1])
-        return [Lookalike(user, score, seed) for user, (score, _, _, seed) in ranked]
+    return audience[:n]
 
 
-def find_lookalikes(reading: Reading, seeds: IdColumn, n: int) -> list[Lookalike]:
-    """The seeds must be distinct. One who leaves during the search is passed over from then on."""
-    leaders = _Leaders(n)
+def _ranked(reading: Reading, seeds: IdColumn, ignored: IdColumn) -> tuple[IdColumn, Array]:
+    """The other users who share an item with a seed, best first, and their scores."""
     with reading() as population:
-        # A seed's own list may start with all the other seeds.
-        depth = min(n + seeds.size, max(population.size, 1))
-        few = seeds.size * depth <= 32 * population.size
-    if few:
-        _search_from_seeds(reading, seeds, depth, leaders)
-    else:
-        _search_among_seeds(reading, seeds, leaders)
-    return leaders.best()
-
-
-def _present(population: Population, names: IdColumn, rows: slice = slice(None)) -> Array:
-    first, last, _ = rows.indices(names.size)
-    users = population.find(IdColumn(names.offsets[first : last + 1], names.data))
-    return users[users != NOBODY]
-
-
-def _search_from_seeds(reading: Reading, seeds: IdColumn, depth: int, leaders: _Leaders) -> None:
-    """Merge the seeds' lists of neighbors."""
-    for some in paced(seeds.size, least=4, most=max(4, _PLACES_AT_ONCE // depth)):
+        own = present(population, seeds)
+        others = np.setdiff1d(population.members(), own, assume_unique=True)
+        if not len(own) or not len(others):
+            return _NO_NAMES, np.zeros(0)
+        sample = Sample.of(population, own, others, ignored)
+        names, priorities = population.users.ids.take(others), population.profiles.heads["priority"][others]
+    traits = Traits.of(sample)
+    scores = np.full(names.size, np.nan)
+    for some in paced(names.size, least=2**15, most=2**20):
+        rows = np.arange(some.start, some.stop)
         with reading() as population:
-            own = _present(population, seeds, some)
-            found = population.index.search(
-                population.profiles, own, depth, floor=leaders.floor, threads=population.threads
-            )
-            others = ~np.isin(found.users, _present(population, seeds))
-            leaders.offer(population, found.users[others], own[np.nonzero(others)[0]], found.scores[others])
+            users = population.find(names.take(rows))
+            scores[rows[users != NOBODY]] = traits.scores(population, users[users != NOBODY])
+    rows = np.flatnonzero(~np.isnan(scores))
+    rows = rows[np.lexsort((priorities[rows], -scores[rows]))]
+    return names.take(rows), scores[rows]
 
 
-def _search_among_seeds(reading: Reading, seeds: IdColumn, leaders: _Leaders) -> None:
-    """Find each other user's nearest seed."""
+def measure_lift(reading: Reading, seeds: IdColumn, n: int, by: Resemblance) -> Lift | None:
+    """Hold out a fifth of the seeds, build the audience from the rest, and count them in it.
+
+    The seeds must be in an order that says nothing about them.
+    """
     with reading() as population:
-        others = np.setdiff1d(population.members(), _present(population, seeds), assume_unique=True)
-        # Users of like size search the same part of an index.
-        candidates = population.users.ids.take(others[np.argsort(population.profiles.heads["size"][others])])
-    for first in range(0, seeds.size, _SEEDS_AT_ONCE):
-        pause()
-        for some in paced(candidates.size, least=256, most=2**16):
-            with reading() as population:
-                own = _present(population, seeds, slice(first, first + _SEEDS_AT_ONCE))
-                users = _present(population, candidates, some)
-                if len(own):
-                    found = population.index_over(own).search(
-                        population.profiles, users, 1, floor=leaders.floor, threads=population.threads
-                    )
-                    leaders.offer(population, users, found.users[:, 0], found.scores[:, 0])
+        users = present(population, seeds)
+        if len(users) < _HOLD_OUT_EVERY:
+            return None
+        held = np.arange(len(users)) % _HOLD_OUT_EVERY == _HOLD_OUT_EVERY - 1
+        kept, held_out = (population.users.ids.take(some) for some in (users[~held], users[held]))
+        giveaways, candidates = _giveaways(population, users), population.size - kept.size
+    pause()
+    audience = find_lookalikes(reading, kept, n, by, giveaways)
+    wanted = set(held_out.to_text())
+    found = sum(each.user in wanted for each in audience)
+    by_chance = len(wanted) * len(audience) / candidates
+    return Lift(len(wanted), found, len(audience), found / by_chance if found else 0.0)
+
+
+def _giveaways(population: Population, seeds: Array) -> IdColumn:
+    """Items such as the one whose buyers are the seeds. They would find held-out seeds, and nobody new."""
+    holders = np.zeros(population.items.size, np.int64)
+    count_raters(population.profiles, seeds, holders)
+    items = np.flatnonzero(holders >= _OF_SEEDS * len(seeds))
+    everyone = population.derived(ItemTotals).baseline().sums["raters"][items]
+    return population.items.ids.take(items[holders[items] >= _OF_HOLDERS * everyone])

@@ -1,5 +1,9 @@
-"""Predicting a rating: the baseline, plus the residuals of the item's raters, weighted by correlation."""
+"""Predicting a rating: the baseline, plus the residuals of the item's raters, weighted by correlation.
 
+With the weight "fit", the residual comes from `fit` instead.
+"""
+
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +16,8 @@ from sketchcf.kernels.threads import spread
 from sketchcf.population.item_totals import Baseline, ItemTotals, item_bias, on_scale, user_line
 from sketchcf.population.population import Population
 from sketchcf.population.slicing import Reading, paced
+from sketchcf.recommend.fit import fitted_residuals
+from sketchcf.recommend.subjects import Subject
 from sketchcf.results import Prediction, UnknownUserError, Weight
 from sketchcf.similarity.correlation import Paired, kendall, spearman
 from sketchcf.similarity.estimates import HALF_TRUST, NOBODY, focus, pair_up, unfocus
@@ -24,7 +30,7 @@ _PRIOR_WEIGHT = 0.15
 # Neighbors held in memory at once by one thread.
 _MOST_NEIGHBORS = 2**18
 # A list this long holds all the raters of the items that are common among a user's neighbors.
-_DEEP_LIST, _ITEMS_FOR_A_DEEP_LIST = 3000, 32
+DEEP_LIST, _ITEMS_FOR_A_DEEP_LIST = 3000, 32
 _FULL = 2**31  # marks the place of an item that has all its raters
 
 OUTCOME = np.dtype(
@@ -60,11 +66,14 @@ class _Scratch(NamedTuple):
 def predict_pairs(reading: Reading, users: IdColumn, items: IdColumn, weight: Weight) -> list[Prediction]:
     """A prediction for each user and the item in the same row."""
     outcomes, fallbacks = np.empty(users.size, OUTCOME), np.full(users.size, None)
-    order = np.zeros(users.size, np.int64)
+    order, offsets = np.zeros(users.size, np.int64), np.array([0, users.size])
     if users.size > 1:  # a user's pairs share most of their work, so they go together
         distinct = IdTable()
-        order, _ = group_by(distinct.add(users), distinct.size)
-    for some in paced(users.size, least=256, most=2**16):
+        order, offsets = group_by(distinct.add(users), distinct.size)
+    slices = paced(users.size, least=256, most=2**16)
+    if weight == "fit" and users.size:  # whose work goes by users, however many items each has
+        slices = (slice(*offsets[[some.start, some.stop]]) for some in paced(len(offsets) - 1, 2, 256))
+    for some in slices:
         rows = order[some]
         with reading() as population:
             if not population.size:
@@ -73,7 +82,11 @@ def predict_pairs(reading: Reading, users: IdColumn, items: IdColumn, weight: We
                 population.find(users.take(rows)),
                 population.items.find(items.take(rows)),
             )
-            outcomes[rows] = found = rate(population, user_numbers, item_numbers, weight)
+            if weight == "fit":
+                found = _rate_by_fit(population, user_numbers, item_numbers)
+            else:
+                found = _rate_by_correlation(population, user_numbers, item_numbers, weight)
+            outcomes[rows] = found
             raters = population.derived(ItemTotals).baseline().sums["raters"][item_numbers]
         fallbacks[rows[found["support"] == 0]] = "no-support"
         fallbacks[rows[raters == 0]] = "unknown-item"
@@ -82,14 +95,29 @@ def predict_pairs(reading: Reading, users: IdColumn, items: IdColumn, weight: We
     return list(map(Prediction, users.to_text(), items.to_text(), *columns))
 
 
-def rate(
-    population: Population, rows: Array, items: Array, weight: Weight, outsiders: Profiles | None = None
-) -> Array:
-    """An OUTCOME for each user, who may be NOBODY, and item. Equal users should be adjacent.
+def fit_ratings(population: Population, subject: Subject, items: Array) -> Array:
+    """An OUTCOME for each item, from one solve."""
+    baseline, outcomes = population.derived(ItemTotals).baseline(), np.zeros(len(items), OUTCOME)
+    rows = np.full(len(items), subject.row)
+    _start_from_baseline(baseline, subject.outsiders or population.profiles, rows, items, outcomes)
+    if subject.row != NOBODY and baseline.sums["raters"][items].any():
+        residuals, outcomes["support"] = fitted_residuals(population, subject, items)
+        outcomes["rating"] = np.clip(outcomes["rating"] + residuals, baseline.lowest, baseline.highest)
+    return outcomes
 
-    With `outsiders`, the users are rows of those profiles.
-    """
-    profiles, baseline = outsiders or population.profiles, population.derived(ItemTotals).baseline()
+
+def _rate_by_fit(population: Population, users: Array, items: Array) -> Array:
+    """An OUTCOME for each user, who may be NOBODY, and item. Equal users should be adjacent."""
+    outcomes = np.empty(len(users), OUTCOME)
+    for first, last in pairwise(offsets_of(_run_lengths(users))):
+        subject = Subject(row=int(users[first]), user=int(users[first]))
+        outcomes[first:last] = fit_ratings(population, subject, items[first:last])
+    return outcomes
+
+
+def _rate_by_correlation(population: Population, rows: Array, items: Array, weight: Weight) -> Array:
+    """As `_rate_by_fit`, for the users in `rows`."""
+    profiles, baseline = population.profiles, population.derived(ItemTotals).baseline()
     outcomes = np.zeros(len(rows), OUTCOME)
     _start_from_baseline(baseline, profiles, rows, items, outcomes)
     untouched = outcomes.copy()
@@ -102,8 +130,8 @@ def rate(
 
         def consult_some(some: slice) -> None:
             own, firsts = pairs[offsets[some.start] : offsets[some.stop]], pairs[offsets[some]]
-            selves, required = None if outsiders else rows[firsts], items[firsts] if one_item else None
-            found = index.search(profiles, rows[firsts], depth, selves=selves, required=required)
+            required = items[firsts] if one_item else None
+            found = index.search(profiles, rows[firsts], depth, selves=rows[firsts], required=required)
             jobs = _Jobs(
                 profiles, rows[firsts], found.users, offsets_of(counts[some]), items[own], outcomes[own]
             )
@@ -119,7 +147,7 @@ def rate(
         counts = _run_lengths(rows[open_pairs])
         whole = (counts > 1) & (counts * RATERS >= population.size)
         deep = ~whole & (counts >= _ITEMS_FOR_A_DEEP_LIST)
-        for chosen, depth in (whole, population.size), (deep, _DEEP_LIST):
+        for chosen, depth in (whole, population.size), (deep, DEEP_LIST):
             if chosen.any():
                 consult(open_pairs[np.repeat(chosen, counts)], counts[chosen], depth, one_item=False)
         open_pairs = open_pairs[~np.repeat(whole, counts) & (outcomes["raters"][open_pairs] < RATERS)]

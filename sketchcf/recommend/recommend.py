@@ -10,7 +10,7 @@ from sketchcf.kernels.compiled import Array
 from sketchcf.population.item_totals import ItemTotals
 from sketchcf.population.population import Population
 from sketchcf.recommend.neighborhood import nearest_with_news
-from sketchcf.recommend.predict import rate
+from sketchcf.recommend.predict import fit_ratings
 from sketchcf.recommend.recent import RecentVotes
 from sketchcf.recommend.similar import also_liked
 from sketchcf.recommend.subjects import Subject
@@ -67,8 +67,7 @@ class Recommender(NamedTuple):
         votes = Votes(self.population, subject, voters)
         if self.by == "rating":
             items, _ = choice.best(votes.items, votes.scores, max(_SMALLEST_POOL, _POOL * self.n))
-            rows = np.full(len(items), subject.row)
-            ratings = rate(self.population, rows, items, "kendall", subject.outsiders)["rating"]
+            ratings = fit_ratings(self.population, subject, items)["rating"]
             order = np.argsort(-ratings, kind="stable")[: self.n]
             items, scores = items[order], ratings[order]
         else:

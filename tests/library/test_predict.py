@@ -114,7 +114,7 @@ def test_changes_leave_no_trace(settings):
 
 
 def test_many_items_of_one_user_equal_single_pairs(monkeypatch):
-    monkeypatch.setattr(predict, "_DEEP_LIST", 400)
+    monkeypatch.setattr(predict, "DEEP_LIST", 400)
     model = Model(32)
     model.update(*generate(6000, 300, 20, seed=5))
     items = [*range(0, 300, 7), 0]

@@ -74,9 +74,9 @@ def test_offers_all_that_was_not_rated_and_nothing_else(settings, by):
 def test_ordering_by_rating_gives_the_predictions(settings):
     model = fitted(64, **settings)
     found = model.recommend(3, by="rating")
-    pool = model.predict_many([3] * 100, items_of(model.recommend(3, 100)))
+    pool = model.predict_many([3] * 100, items_of(model.recommend(3, 100)), "fit")
     assert [each.score for each in found] == sorted((each.rating for each in pool), reverse=True)[:10]
-    assert [each.score for each in found] == [model.predict(3, each.item).rating for each in found]
+    assert [each.score for each in found] == [model.predict(3, each.item, "fit").rating for each in found]
 
 
 @pytest.mark.parametrize("settings", [{}, {"scheme": "k-hash"}, {"window": "1d"}], ids=str)
