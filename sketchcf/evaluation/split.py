@@ -11,27 +11,24 @@ from sketchcf.events.id_table import IdTable
 from sketchcf.events.times import LATEST, NEVER
 from sketchcf.kernels.arrays import group_by
 from sketchcf.kernels.compiled import Array
-
-_FEWEST_RATINGS = 50
+from sketchcf.population.scale import scale_of
 
 
 class Split(NamedTuple):
     training: Events
     test: Events  # the held-out ratings of the sampled users
     sampled: list[str]  # they have ratings in `training`
-    users: int
-    items: int
-    ratings: int
+    scale: tuple[float, float]
 
 
-def _numbered(names: IdColumn) -> tuple[Array, int]:
+def numbered(names: IdColumn) -> tuple[Array, int]:
     vocabulary = IdTable()
     return vocabulary.add(names), vocabulary.size
 
 
 def standing_ratings(events: Events) -> Events:
     """The ratings that no later event has replaced, taken back or erased, in their order."""
-    (users, user_count), (items, item_count) = _numbered(events.users), _numbered(events.items)
+    (users, user_count), (items, item_count) = numbered(events.users), numbered(events.items)
     alive, codes = events.ops != ERASE, events.codes
     if not alive.all():
         order, offsets = group_by(users, user_count)
@@ -64,11 +61,28 @@ def _after_last_erase(codes: Array, times: Array) -> Array:
     return alive
 
 
-def split(events: Events, settings: EvaluationSettings) -> Split:
-    ratings, random = standing_ratings(events), np.random.default_rng(settings.seed)
-    if ratings.size < _FEWEST_RATINGS:
-        raise ValueError(f"evaluating takes at least {_FEWEST_RATINGS} ratings, and there are {ratings.size}")
-    users, user_count = _numbered(ratings.users)
+def scale_of_ratings(ratings: Events) -> tuple[float, float]:
+    """The lowest and highest rating that is not wild."""
+    order, offsets = group_by(*numbered(ratings.users))
+    values = ratings.ratings[order]
+    return scale_of(np.minimum.reduceat(values, offsets[:-1]), np.maximum.reduceat(values, offsets[:-1]))
+
+
+def without_wild(ratings: Array, scale: tuple[float, float]) -> Array:
+    """NaN in place of each wild rating. One would swamp an RMSE, and no method should predict it."""
+    lowest, highest = np.array(scale, np.float32)
+    return np.where((lowest <= ratings) & (ratings <= highest), ratings.astype(np.float64), np.nan)
+
+
+def root_mean_square(errors: Array) -> float | None:
+    """Of those that are not NaN."""
+    defined = errors[~np.isnan(errors)]
+    return float(np.sqrt(np.mean(defined**2))) if len(defined) else None
+
+
+def split(ratings: Events, settings: EvaluationSettings) -> Split:
+    """Hold out some of the standing ratings at random."""
+    random, users = np.random.default_rng(settings.seed), numbered(ratings.users)[0]
     held = random.permutation(ratings.size) < settings.held_out * ratings.size
     training = np.flatnonzero(~held)
     first_rows = training[np.unique(users[training], return_index=True)[1]]
@@ -77,7 +91,5 @@ def split(events: Events, settings: EvaluationSettings) -> Split:
         ratings.take(training),
         ratings.take(np.flatnonzero(held & np.isin(users, users[chosen]))),
         ratings.users.take(chosen).to_text(),
-        user_count,
-        _numbered(ratings.items)[1],
-        ratings.size,
+        scale_of_ratings(ratings),
     )

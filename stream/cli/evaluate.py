@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, get_args
 import click
 import msgspec
 
-from sketchcf.evaluation.report import MAX_EVENTS, NEIGHBORS, TOP, EvaluationSettings, Report
+from sketchcf.evaluation.report import MAX_EVENTS, NEIGHBORS, TOP, EvaluationSettings, Replay, Report
 from sketchcf.settings import HashFamily, Scheme, SketchSettings
 from stream.cli.options import option, options_of
 from stream.cli.tables import json_option, print_json, print_table
@@ -29,6 +29,7 @@ _HEADINGS = {
     "kendall_rmse": "tau RMSE",
     "recall": f"recall@{NEIGHBORS}",
     "rating_rmse": "rating RMSE",
+    "fit_rmse": "fit RMSE",
     "ndcg": f"nDCG@{TOP}",
 }
 
@@ -114,9 +115,36 @@ def _read(paths: tuple[str, ...], formats: FormatSettings, files: FileSettings) 
 
 
 def _print(result: Report) -> None:
+    click.echo(f"{result.ratings:,} ratings by {result.users:,} users of {result.items:,} items.")
+    if result.replay:
+        _print_replay(result.replay)
+    if result.methods:
+        _print_random_split(result)
+
+
+def _print_replay(replay: Replay) -> None:
+    within = f", in a window of {replay.window}" if replay.window else ""
     click.echo(
-        f"{result.ratings:,} ratings by {result.users:,} users of {result.items:,} items. "
-        f"Measured on {result.sampled_users:,} users and their {result.tested_ratings:,} held-out ratings.\n"
+        f"\nIn time order{within}: {replay.tested_ratings:,} late ratings, each from those before it.\n"
+    )
+    orders = list(replay.methods[0].next_item)
+    print_table(
+        ["method", "k", *(f"by {by}" for by in orders), _HEADINGS["rating_rmse"], _HEADINGS["fit_rmse"]],
+        (
+            [each.method, each.k, *map(each.next_item.get, orders), each.rating_rmse, each.fit_rmse]
+            for each in replay.methods
+        ),
+    )
+    click.echo(f"\nby: how often the next item was among the {TOP} recommended.")
+    if replay.undated_ratings:
+        click.echo(f"Left out for want of a time: {replay.undated_ratings:,} ratings.")
+    _note_wild(replay.wild_ratings)
+
+
+def _print_random_split(result: Report) -> None:
+    click.echo(
+        f"\nSplit at random: {result.sampled_users:,} users and their "
+        f"{result.tested_ratings:,} held-out ratings.\n"
     )
     rows = [msgspec.structs.asdict(measures) for measures in result.methods]
     for row in rows:
@@ -126,3 +154,9 @@ def _print(result: Report) -> None:
         f"\nwhole: the share of users whose sketch dropped nothing. "
         f"For nDCG, ratings from {result.relevant_from:g} up are relevant."
     )
+    _note_wild(result.wild_ratings)
+
+
+def _note_wild(count: int) -> None:
+    if count:
+        click.echo(f"Wild ratings, far off the scale of the others, that no RMSE counts: {count:,}.")
