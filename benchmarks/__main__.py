@@ -17,8 +17,10 @@ from benchmarks.jobs import (
     fresh,
     growth,
     interfaces,
+    lookalikes,
     lsh,
     predict,
+    ratings,
     recommend,
     search,
     settle,
@@ -41,6 +43,8 @@ USUAL_JOBS = {
     "workers": workers.run,
     "predict": predict.run,
     "recommend": recommend.run,
+    "fit": ratings.run_speed,
+    "audience": lookalikes.run_speed,
     "formats": formats.run,
     "api": api_latency.run,
     "interfaces": interfaces.run,
@@ -53,6 +57,8 @@ ACCURACY_JOBS = {
     "folds": accuracy.run_folds,
     "next-item": accuracy.run_next_item,
     "similar-items": accuracy.run_similar_items,
+    "ratings": ratings.run,
+    "lookalikes": lookalikes.run,
 }
 JOBS = SPEED_JOBS | ACCURACY_JOBS
 GROUPS = {
