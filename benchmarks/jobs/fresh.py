@@ -22,7 +22,7 @@ BASELINE_LADDER_UP, BASELINE_LADDER_DOWN = (200, 500, 1_000, 2_500), (50, 20)
 STEP_SECONDS, LIMIT_SECONDS, PATIENCE_SECONDS = 30, 5, 60
 HIGHEST_RATE = f"highest rate tried with p99 under {LIMIT_SECONDS} s"
 # The index is rebuilt once a quarter of the users have changed. A burst stops short of that.
-BURST_SHARE, REBUILD_SHARE = 0.235, 0.25
+BURST_SHARE, RENEWED = 0.235, "renewed the index"
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -145,13 +145,13 @@ def run_million(bench: Bench) -> Iterator[Row]:
         ask_steadily(port, dataset.users, 1, bench.seed + 1)  # loads the queries' kernels
         traffic.burst(BURST_SHARE)
         traffic.settle()
-        seconds = bench.seconds(60)
+        seconds, renewals = bench.seconds(60), worker.log.read_text().count(RENEWED)
         with ThreadPoolExecutor(1) as background:
             asking = background.submit(ask_steadily, port, dataset.users, seconds, bench.seed)
             phase = traffic.run(RATE, seconds, PATIENCE_SECONDS)
-        if (changed := traffic.has_rated.mean()) <= REBUILD_SHARE:
-            raise RuntimeError(f"only {changed:.1%} of the users rated, too few for a rebuild")
-        title = f"while the changed users grow from {BURST_SHARE:.1%} to {changed:.1%}"
+        if worker.log.read_text().count(RENEWED) == renewals and not bench.small:
+            raise RuntimeError(f"no rebuild, though {traffic.has_rated.mean():.1%} of the users rated")
+        title = "across an index rebuild"
         slowest = max(map(max, asking.result().values())) / 1e3
         yield Row(f"slowest HTTP query {title}", slowest, "s", at_most=0.25)
         longest, usual = phase.percentile(100, OWN), phase.percentile(50, OWN)

@@ -8,6 +8,7 @@ without holding up the stream or the queries:
 3. The users who changed meanwhile are taken out of the new one as they were, and put in as they are.
 """
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -19,6 +20,8 @@ from sketchcf.index.base import Index
 from sketchcf.index.derived import Maintained
 from sketchcf.kernels.compiled import Array
 from sketchcf.sketch.profiles import ProfileTable
+
+log = logging.getLogger(__name__)
 
 _MOST_CHANGES = 20_000  # catching up with more would itself hold up the stream
 
@@ -114,3 +117,4 @@ class CurrentIndex:
         index.guards_changed(np.arange(len(self._table.guards)))
         with self._lock:
             self._index = index
+        log.info("renewed the index", extra={"caught_up": len(changed)})
