@@ -60,6 +60,10 @@ class Index(Derived):
     def guards_changed(self, users: Array) -> None:
         """These users have new guards in the table. Of a guard that has risen, an index need not hear."""
 
+    def renumber_items(self, kept: Array) -> bool:
+        """`kept` has each new item number's old one. False if the index must be built anew."""
+        return True
+
     def use(self, table: ProfileTable) -> None:
         """Go on with another copy of the table."""
         self._table = table

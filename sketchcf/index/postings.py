@@ -97,6 +97,9 @@ class PostingsIndex(Index, Maintained):
     def guards_changed(self, users: Array) -> None:
         self._changed.guards_changed(users)
 
+    def renumber_items(self, kept: Array) -> bool:
+        return False
+
     def use(self, table: ProfileTable) -> None:
         super().use(table)
         self._changed.use(table)

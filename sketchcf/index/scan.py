@@ -97,6 +97,10 @@ class ScanIndex(Index, Maintained):
         set_users(self._tiles, self._table.profiles, users, places)
         np.minimum.at(self._tiles.limits["guard"], places // BITS, self._table.guards[users])
 
+    def renumber_items(self, kept: Array) -> bool:
+        self._tiles = self._tiles.for_items(kept)
+        return True
+
     def guards_changed(self, users: Array) -> None:
         places = self._places.by_user[users[users < len(self._places.by_user)]]
         tiles = np.flatnonzero(np.bincount(places[places != NOBODY] // BITS))

@@ -55,6 +55,12 @@ class Tiles(NamedTuple):
         larger.slots[: len(self.slots)] = self.slots
         return larger
 
+    def for_items(self, kept: Array) -> Self:
+        """The same tiles, for items that are numbered anew."""
+        rows = np.empty(len(kept), np.uint16)
+        _find_rows(self, kept, rows)
+        return self._replace(item_rows=rows)
+
 
 def assign_rows(profiles: Profiles, users: Array, items: int) -> Array:
     raters = np.zeros(items, np.int64)
@@ -73,6 +79,12 @@ def row_start(tiles: Tiles, item: int) -> int:
     if item < len(tiles.item_rows):
         return signed(tiles.item_rows[item]) * WORDS
     return (1 + _OWN_ROWS + item % (ROWS - 1 - _OWN_ROWS)) * WORDS
+
+
+@kernel
+def _find_rows(tiles: Tiles, items: Array, rows: Array) -> None:
+    for i in range(len(items)):
+        rows[i] = row_start(tiles, items[i]) // WORDS
 
 
 @kernel

@@ -75,12 +75,16 @@ class CurrentIndex:
             if self._index:
                 self._index.guards_changed(users)
 
-    def drop(self) -> None:
-        """Users or items are about to be numbered anew."""
+    def renumber(self, kept_items: Array | None) -> None:
+        """Items are about to be numbered anew, with the old numbers given, or else users are."""
         if self._renewal:
             self._renewal.built.result()
             self._table.thaw()
-        self._index = self._renewal = None
+            self._renewal, self._must_regroup = None, True
+        if kept_items is None or not (
+            self._is_large() and self._index and self._index.renumber_items(kept_items)
+        ):
+            self._index = None
 
     def renew(self, wait: bool, wants_fresh: bool) -> bool:
         """Start or finish a renewal, if one is due. Returns whether a search should go ahead now."""

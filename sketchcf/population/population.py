@@ -285,7 +285,7 @@ class Population:
         with self.lock:
             beforehand()
             self._derived = {}
-            self._index.drop()
+            self._index.renumber(np.flatnonzero(raters))
             renumber_items(self.profiles, np.cumsum(raters > 0) - 1)
             self.items.keep(np.flatnonzero(raters))
             self.trend.renumber("item", np.flatnonzero(raters))
@@ -304,7 +304,7 @@ class Population:
         numbers[kept] = np.arange(len(kept))
         with self.lock:
             self._derived = {}
-            self._index.drop()
+            self._index.renumber(None)
             names, self.users = self.users.ids.take(kept), IdTable()
             self.users.add(names)
             self.table.keep(kept)

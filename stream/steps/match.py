@@ -94,7 +94,9 @@ class Matcher:
         waiting = Waiting.concat([queue.waiting for queue in self._queues])
         starts = np.maximum(waiting.since, self._held_until[waiting.users])
         if self._next_sweep:
-            return self._population.size, now - starts.min(initial=self._next_sweep.since[0])
+            return round(self._population.size * self._adopted.mean()), now - starts.min(
+                initial=self._next_sweep.since[0]
+            )
         return min(self._known, int(np.count_nonzero(starts <= now))), now - starts.min(initial=now)
 
     def remember(self, records: Mapping[bytes, bytes | None], published_at: Array | float = -np.inf) -> None:

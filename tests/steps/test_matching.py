@@ -402,3 +402,21 @@ def test_departed_users_are_forgotten_without_harm_to_lists():
         cluster.settle()
         cluster.check()
     assert cluster.workers[0].population.users.size < 250
+
+
+@pytest.mark.parametrize("kind", ["scan", "postings", "lsh"])
+def test_a_large_index_outlasts_the_forgetting_of_items(kind, monkeypatch):
+    monkeypatch.setattr(postings, "SPARSE", np.inf if kind == "postings" else 0)
+    cluster = Cluster(ListSettings(3, 0), KINDS[kind][1], {"large_index": 0, "spare_ids": 10}, k=16)
+    everyone = cluster.workers[0].population
+    cluster.rate(["crawler"] * 5000, range(1000, 6000))
+    cluster.rate(*generate(100, 60, 6, seed=1))
+    cluster.settle()
+    cluster.rate([1, 2], ["new", "new"])
+    index = everyone.index
+    everyone.tidy_items()
+    assert everyone.items.size < 100
+    assert everyone.index is index or kind == "postings"
+    cluster.rate([3, 3, 4], ["new", "newer", "newer"])
+    cluster.settle()
+    cluster.check()
