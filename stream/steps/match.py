@@ -229,6 +229,7 @@ class Matcher:
         if stale is None or not self._candidates.are_guarded:
             self._owe_sweep(changed)
         if stale is not None:
+            stale = stale[self._is_kept(stale[:, 1])]  # a list that is being read back is not yet ours
             firsts = np.sort(np.unique(stale[:, 1], return_index=True)[1])
             self._stale.add(changed.take(stale[firsts, 0])._replace(users=stale[firsts, 1]))
         return self._update(changed.take(wanted), ranked)

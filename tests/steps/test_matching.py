@@ -76,29 +76,32 @@ class Cluster:
             for worker in self.workers:
                 worker.follow(records, self.now)
 
-    def hand_over(self, partition, owner, resume=True):
+    def hand_over(self, partition, owner, resume=True, meanwhile=False):
         self.now += 1
         if partition in self.owners:
-            self.workers[self.owners[partition]].matcher.release([partition])
-        self.owners[partition], matcher = owner, self.workers[owner].matcher
+            self.workers[self.owners.pop(partition)].matcher.release([partition])
+        matcher = self.workers[owner].matcher
         own = [(key, value) for at, key, value in self.output if at == partition]
         for first in range(0, len(own), 97):
             matcher.remember(dict(own[first : first + 97]))
+        if meanwhile:  # the other partitions go on while one is read back
+            self.round()
         changed = None
         if resume and partition in self.marks:
             later = [records for at, records in self.sketches if at >= self.marks[partition]]
             changed = IdColumn.of_bytes([user_of(record) for records in later for record in records.values()])
         matcher.adopt([partition], self.now, changed)
-        self.workers[owner].adopted_at = self.now
+        self.owners[partition], self.workers[owner].adopted_at = owner, self.now
 
     def restart(self, number, lists=None):
         self.lists = lists or self.lists
         self.workers[number] = Worker(self)
         for _, records in self.sketches:
             self.workers[number].follow(records, self.now)
-        for partition, owner in list(self.owners.items()):
-            if owner == number:
-                self.hand_over(partition, number, resume=lists is None)
+        own = [partition for partition, owner in self.owners.items() if owner == number]
+        self.owners = {partition: owner for partition, owner in self.owners.items() if owner != number}
+        for partition in own:
+            self.hand_over(partition, number, resume=lists is None)
 
     def round(self, searches=1000, commit=True):
         """Returns the users who got a record."""
@@ -107,6 +110,7 @@ class Cluster:
         for number, worker in enumerate(self.workers):
             updates = list(worker.matcher.round(searches, self.now))
             for update in updates if commit else []:
+                assert all(self.owners.get(it) == number for it in update.partitions.tolist())
                 self.output += zip(update.partitions.tolist(), *update.records[1:3], strict=True)
                 self.searched += int(update.ranked.searched.sum())
                 worker.matcher.commit(update, self.now)
@@ -168,7 +172,9 @@ CHANGES = st.one_of(
 )
 MISHAPS = st.one_of(
     st.tuples(st.just("restart"), st.integers(0, 1)),
-    st.tuples(st.just("hand_over"), st.integers(0, PARTITIONS - 1), st.integers(0, 1)),
+    st.tuples(
+        st.just("hand_over"), st.integers(0, PARTITIONS - 1), st.integers(0, 1), st.just(True), st.booleans()
+    ),
     st.tuples(st.just("expire"), st.floats(4, 12)),
     st.tuples(st.just("round"), st.integers(1, 4), st.booleans()),
 )
