@@ -5,7 +5,9 @@ Weights that only follow likeness count near copies many times over, and favor w
 1. Take A as the neighbors' ratings and x as the subject's, each as a midrank among the user's own.
 2. Find the weights w whose mix of neighbors, Aᵀw, comes nearest to x, by ridge regression. A rare item
    matters more in that than a popular one. With those importances as D, it is (ADAᵀ + penalties) w = ADx.
-3. An item's score is its value in that mix, damped by its popularity and corrected for sampling.
+3. The crowd joins as one more neighbor, whose ratings are the items' popularity. It accounts for what the
+   subject shares with everyone, so that the others are chosen for the rest. Its weight is solved for by hand.
+4. An item's score is its value in that mix, damped by its popularity and corrected for sampling.
 """
 
 import numpy as np
@@ -23,7 +25,9 @@ _IMPORTANCE, _DAMPING = -0.25, -0.25
 # A few ratings say too little to pass over what is popular: with this many, the damping is halved.
 _HALF_DAMPED = 6
 # A voter's penalty is this much of their own squared length, and of the voters' mean one.
-_OWN_PENALTY, _MEAN_PENALTY = 2.0, 3.0
+_OWN_PENALTY, _MEAN_PENALTY = 2.5, 4.0
+# On its own, the crowd would account for this share of what it could. That sets its penalty.
+_CROWD = 0.6
 _STEPS = 4  # such strong penalties leave little to solve
 # Scores that are well above this keep their proportions. See `as_fraction`.
 _FAINT = 1e-3
@@ -39,18 +43,24 @@ class Votes:
         lengths = gathered.sum_by_user(self._importance, squared=True) / gathered.thetas
         self._penalties = _OWN_PENALTY * lengths + _MEAN_PENALTY * lengths.mean()
         self._diagonal = lengths + self._penalties
+        self._crowd = raters * (_CROWD / (raters**2 * self._importance).sum()) ** 0.5
+        self._with_crowd = gathered.sum_by_user(self._crowd * self._importance) * self._scales
 
         self._columns = gathered.columns_of(subject.rated)
         held = self._columns >= 0
         self._own = np.zeros(len(gathered.items), np.float32)
         self._own[self._columns[held]] = midranks(subject.ratings)[held]
         self._own *= self._importance
-        theta = (subject.outsiders or population.profiles).heads["theta"][subject.row]
-        self._shared = np.minimum(gathered.thetas, theta)  # the share of common items that shows in both
-        weights = self._solve(gathered.sum_by_user(self._own) / self._shared)
+        self._theta = (subject.outsiders or population.profiles).heads["theta"][subject.row]
+        self._shared = np.minimum(
+            gathered.thetas, self._theta
+        )  # the share of common items that shows in both
+        own_with_crowd = (self._own * self._crowd).sum() / self._theta
+        weights, crowd_weight = self._solve(gathered.sum_by_user(self._own) / self._shared, own_with_crowd)
 
         damping = _DAMPING * len(subject.rated) / (len(subject.rated) + _HALF_DAMPED)
         mix = gathered.sum_by_item(weights) / gathered.showing(population, np.maximum(weights, 0))
+        mix += crowd_weight * self._crowd
         self.items, self.scores = gathered.items, as_fraction(mix * raters**damping)
 
     def parts(self, items: Array) -> Array:
@@ -60,16 +70,25 @@ class Votes:
             # The system is symmetric, so it can be solved from the item's side too.
             chosen = np.zeros(len(gathered.items), np.float32)
             chosen[column] = 1
-            weights = self._solve(gathered.sum_by_user(chosen)) / self._shared
-            parts[row] = (gathered.sum_by_item(weights) * self._own)[self._columns]
+            weights, crowd_weight = self._solve(gathered.sum_by_user(chosen), self._crowd[column])
+            mix = gathered.sum_by_item(weights / self._shared) + crowd_weight / self._theta * self._crowd
+            parts[row] = (mix * self._own)[self._columns]
         return parts * (self._columns >= 0)
 
-    def _solve(self, target: Array) -> Array:
+    def _solve(self, with_voters: Array, with_crowd: float) -> tuple[Array, float]:
+        """The voters' weights and the crowd's, given a target's products with each."""
+
         def multiply(weights: Array) -> Array:
             mix = self._voters.sum_by_item(weights * self._scales)
-            return self._voters.sum_by_user(mix * self._importance) * self._scales + self._penalties * weights
+            products = self._voters.sum_by_user(mix * self._importance) * self._scales
+            return (
+                products + self._penalties * weights - self._with_crowd * (self._with_crowd * weights).sum()
+            )
 
-        return conjugate_gradients(multiply, target, self._diagonal, _STEPS)
+        weights = conjugate_gradients(
+            multiply, with_voters - self._with_crowd * with_crowd, self._diagonal, _STEPS
+        )
+        return weights, float(with_crowd - (self._with_crowd * weights).sum())
 
 
 def midranks(ratings: Array) -> Array:

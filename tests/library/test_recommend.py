@@ -18,9 +18,12 @@ def test_scores_and_reasons_follow_the_exact_ridge_regression(user):
     model, matrix = fitted(), likings()
     own, raters = matrix[user], np.maximum((matrix > 0).sum(axis=0), 1)
     voters = matrix[(matrix @ own > 0) & (matrix @ (own == 0) > 0)]
+    crowd = raters * voters.any(axis=0)
+    voters = np.vstack([voters, crowd])
     weighted = voters * raters**-0.25
     products = weighted @ voters.T
-    penalties = np.diag(2 * products.diagonal() + 3 * products.diagonal().mean())
+    lengths = products.diagonal()[:-1]
+    penalties = np.diag([*(2.5 * lengths + 4 * lengths.mean()), products[-1, -1] * 0.4 / 0.6])
     parts = voters.T @ np.linalg.solve(products + penalties, weighted * own)  # by item and own item
     scores = parts.sum(axis=1) * raters ** (-0.25 / (1 + 6 / np.count_nonzero(own))) * (own == 0)
     found = model.recommend(user, because=True)
