@@ -169,8 +169,9 @@ class Worker:
             case Peers.POLL:
                 scheduler.run_if_due(Task.BARRIER, self._peers.poll)
         scheduler.run_if_due(Task.WATERMARK, lambda: self._watermark.advance(list(self._ownership.active)))
+        had_backlog = scheduler.backlog(self._facts())  # asked first, since a planned pass counts as one
         if self._sketch.plan(scheduler.gathers(self._facts()), self._watermark.horizon):
-            if not scheduler.backlog(self._facts()):
+            if not had_backlog:
                 scheduler.run_if_due(Task.SAMPLE, self._sketch.sample_predictions)
             self._store(
                 self._sketch.apply(self._watermark.horizon, scheduler.transaction_timer()), are_own=True
