@@ -160,7 +160,9 @@ class Transactions:
     def _repeat(self, call: Callable[..., Any], *arguments: Any) -> None:
         """After an outage a call can block for ever, despite its timeout. Then the producer must go."""
         deadline, attempt = time.monotonic() + self._patience, _in_thread(call, *arguments, _WAIT)
-        while time.monotonic() < deadline:
+        longest = _WAIT + self._patience / 4  # a call that overruns its timeout by more has hung
+        hung_at = time.monotonic() + longest
+        while time.monotonic() < min(deadline, hung_at):
             try:
                 attempt.result(_WAIT)
                 return
@@ -169,7 +171,7 @@ class Transactions:
             except KafkaException as error:
                 if not error.args[0].retriable():
                     raise
-                attempt = _in_thread(call, *arguments, _WAIT)
+                attempt, hung_at = _in_thread(call, *arguments, _WAIT), time.monotonic() + longest
             self._cluster.poll()
             self._waiting()
         self._metrics.kafka_up.set(0)
