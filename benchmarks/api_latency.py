@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import cycle
 
 import numpy as np
 from confluent_kafka import Producer
 
 from benchmarks.bench import Bench
+from benchmarks.inputs import Dataset
 from benchmarks.replay import Replay, replay
 from benchmarks.rows import Row
 from benchmarks.topics import plain_json
@@ -20,7 +22,13 @@ USERS = 160_000
 EVENTS_PER_SECOND = 500
 QUERIES_PER_SECOND = 50
 SECONDS, WARM_UP_SECONDS = 120, 5  # long enough to include a rebuild of the index
-ROUTES = "neighbors", "recommend"
+ROUTES = {
+    "neighbors": "neighbors?user={user}",
+    "recommend": "recommend?user={user}",
+    "recommend by recent": "recommend?user={user}&by=recent",
+    "similar-items": "similar-items?item={item}",
+    "predict by fit": "predict?user={user}&item={item}&weight=fit",
+}
 TARGET_MILLISECONDS = 25
 
 
@@ -32,9 +40,9 @@ def run(bench: Bench) -> Iterator[Row]:
         running.seconds_to_settled()
         sending = background.submit(send_steadily, bench, running, done)
         try:
-            ask_steadily(port, dataset.users, WARM_UP_SECONDS, bench.seed + 1)
+            ask_steadily(port, dataset, WARM_UP_SECONDS, bench.seed + 1)
             before, start = running.worker.metrics(), time.perf_counter()
-            delays = ask_steadily(port, dataset.users, seconds, bench.seed)
+            delays = ask_steadily(port, dataset, seconds, bench.seed)
             applied = running.worker.metrics().since(before).applied / (time.perf_counter() - start)
         finally:
             done.set()
@@ -66,15 +74,17 @@ def send_steadily(bench: Bench, running: Replay, done: threading.Event) -> None:
     producer.flush(30)
 
 
-def ask_steadily(port: int, users: int, seconds: int, seed: int) -> dict[str, list[float]]:
+def ask_steadily(port: int, dataset: Dataset, seconds: int, seed: int) -> dict[str, list[float]]:
     """Milliseconds by route, from when each query was due: a stall counts for all that it delays."""
     delays: dict[str, list[float]] = {route: [] for route in ROUTES}
-    asked = np.random.default_rng(seed).integers(users, size=seconds * QUERIES_PER_SECOND).tolist()
+    random, size = np.random.default_rng(seed), seconds * QUERIES_PER_SECOND
+    users = random.integers(dataset.users, size=size).tolist()
+    items = random.choice(dataset.columns()[1], size).tolist()  # the popular ones more often
     with closing(http.client.HTTPConnection(HOST, port, timeout=120)) as connection:
         start = time.perf_counter()
-        for count, user in enumerate(asked):
-            route, due = ROUTES[count % len(ROUTES)], _pace(start, count, QUERIES_PER_SECOND)
-            connection.request("GET", f"/v1/{route}?user={user}")
+        for count, (user, item, route) in enumerate(zip(users, items, cycle(ROUTES), strict=False)):
+            due = _pace(start, count, QUERIES_PER_SECOND)
+            connection.request("GET", "/v1/" + ROUTES[route].format(user=user, item=item))
             response = connection.getresponse()
             body = response.read()
             delays[route].append(1e3 * (time.perf_counter() - due))

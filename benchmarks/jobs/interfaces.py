@@ -53,6 +53,10 @@ def queries(source: Model | RemoteQueries, users: list[int], items: list[int]) -
         "neighbors": lambda user, _: source.neighbors(user),
         "neighbors by Kendall's tau": lambda user, _: source.neighbors(user, rank_by="kendall"),
         "predict": source.predict,
+        "predict by fit": lambda user, item: source.predict(user, item, "fit"),
+        "similar items": lambda _, item: source.similar_items(item),
+        "recommend by recent": lambda user, _: source.recommend(user, by="recent"),
+        "recommend with because": lambda user, _: source.recommend(user, because=True),
         "recommend": lambda user, _: source.recommend(user),
         "recommend by rating": lambda user, _: source.recommend(user, by="rating"),
         "recommend for a history": lambda *_: source.recommend(history=dict.fromkeys(items[:20], 4.0)),
@@ -60,6 +64,8 @@ def queries(source: Model | RemoteQueries, users: list[int], items: list[int]) -
     batch: dict[str, Callable[[], Any]] = {
         f"neighbors of {len(users)} users": lambda: source.neighbors_many(users),
         f"predict {len(users)} pairs": lambda: source.predict_many(users, items),
+        f"recommend for {len(users)} users": lambda: source.recommend_many(users),
+        f"10% audience of {len(users)} seeds": lambda: source.lookalikes(users, n="10%"),
         f"lookalikes of {len(users)} seeds": lambda: source.lookalikes(users, n=1_000),
     }
     for name, ask in single.items():
@@ -93,11 +99,14 @@ def commands(bench: Bench, dataset: Dataset, users: list[int], items: list[int])
         "s",
     )
     yield "command: export", command_seconds("export", bench.new_path(".parquet"), *local), "s"
+    recommended = "export", bench.new_path(".parquet"), "--recommendations"
+    yield "command: export --recommendations", command_seconds(*recommended, *local), "s"
     questions = [
         ("neighbors", users[0]),
         ("similarity", *users[:2]),
         ("predict", users[0], items[0]),
         ("recommend", users[0]),
+        ("similar-items", items[0]),
         ("lookalikes", *users[:10]),
     ]
     for question in questions:

@@ -9,18 +9,21 @@ import httpx
 import msgspec
 
 from sketchcf.results import (
+    MAX_RECOMMENDATIONS,
+    Lift,
     Lookalike,
     Neighbor,
     NeighborList,
     Order,
     Prediction,
     Recommendation,
+    Resemblance,
     Similarity,
     UnknownUserError,
     Weight,
 )
 from sketchcf.settings import MAX_NEIGHBORS, Ranking, require_range
-from stream.api.messages import MAX_BATCH_NEIGHBORS, Problem, Status
+from stream.api.messages import MAX_BATCH_ROWS, Problem, Rated, Status
 from stream.api.settings import HOW_TO_GIVE_A_TOKEN
 from stream.errors import StreamError
 
@@ -41,13 +44,24 @@ def _ids(values: Iterable[Any]) -> list[str]:
     return list(map(_id, values))
 
 
-def _history(history: Mapping[Any, float] | Iterable[tuple[Any, float]]) -> dict[str, float]:
+def _history(history: Mapping[Any, float] | Iterable[tuple[Any, float]]) -> list[Rated]:
     pairs = history.items() if isinstance(history, Mapping) else history
-    ratings = {_id(item): float(rating) for item, rating in pairs}
-    for item, rating in ratings.items():
-        if not math.isfinite(rating):
-            raise ValueError(f"the rating of item {item!r} in the history is not a finite number")
+    ratings = [Rated(_id(item), float(rating)) for item, rating in pairs]
+    for it in ratings:
+        if not math.isfinite(it.rating):
+            raise ValueError(f"the rating of item {it.item!r} in the history is not a finite number")
     return ratings
+
+
+def _narrowing(exclude: Iterable[Any], tags: Iterable[str], only: Iterable[Any] | None) -> dict[str, Any]:
+    if isinstance(tags, str | bytes):
+        raise TypeError(f"expected a list of tags, not a single {type(tags).__name__}")
+    listed = [str(tag) if isinstance(tag, str) else tag for tag in tags]  # NumPy's strings are not JSON
+    return {"exclude": _ids(exclude), "tags": listed, "only": None if only is None else _ids(only)}
+
+
+def _audience(seeds: Iterable[Any], n: int | str, by: Resemblance, skip_unknown: bool) -> dict[str, Any]:
+    return {"seeds": _ids(seeds), "n": n, "by": by, "skip_unknown": skip_unknown}
 
 
 def _address(url: str) -> httpx.URL:
@@ -136,29 +150,71 @@ class RemoteQueries:
         by: Order = "votes",
         exclude: Iterable[Any] = (),
         history: Mapping[Any, float] | Iterable[tuple[Any, float]] | None = None,
+        tags: Iterable[str] = (),
+        only: Iterable[Any] | None = None,
+        because: bool = False,
     ) -> list[Recommendation]:
-        subject = {
+        question = _narrowing(exclude, tags, only) | {
             "user": None if user is None else _id(user),
             "history": None if history is None else _history(history),
         }
-        return self._ask(
-            "POST", "recommend", list[Recommendation], n=n, by=by, exclude=_ids(exclude), **subject
-        )
+        return self._ask("POST", "recommend", list[Recommendation], n=n, by=by, because=because, **question)
+
+    def recommend_many(
+        self,
+        users: Iterable[Any],
+        n: int = 10,
+        *,
+        by: Order = "votes",
+        exclude: Iterable[Any] = (),
+        tags: Iterable[str] = (),
+        only: Iterable[Any] | None = None,
+        because: bool = False,
+    ) -> list[list[Recommendation]]:
+        require_range("n", n, 1, MAX_RECOMMENDATIONS)
+        question = _narrowing(exclude, tags, only) | {"by": by, "because": because}
+        return self._for_each("recommend/many", list[list[Recommendation]], users, n, **question)
+
+    def similar_items(
+        self,
+        item: str | int,
+        n: int = 10,
+        *,
+        exclude: Iterable[Any] = (),
+        tags: Iterable[str] = (),
+        only: Iterable[Any] | None = None,
+    ) -> list[Recommendation]:
+        question = _narrowing(exclude, tags, only)
+        return self._ask("POST", "similar-items", list[Recommendation], item=_id(item), n=n, **question)
 
     def lookalikes(
-        self, seeds: Iterable[Any], n: int = 100, *, skip_unknown: bool = False
+        self,
+        seeds: Iterable[Any],
+        n: int | str = 100,
+        *,
+        by: Resemblance = "common",
+        skip_unknown: bool = False,
     ) -> list[Lookalike]:
-        return self._ask(
-            "POST", "lookalikes", list[Lookalike], seeds=_ids(seeds), n=n, skip_unknown=skip_unknown
-        )
+        return self._ask("POST", "lookalikes", list[Lookalike], **_audience(seeds, n, by, skip_unknown))
+
+    def lookalike_lift(
+        self,
+        seeds: Iterable[Any],
+        n: int | str = 100,
+        *,
+        by: Resemblance = "common",
+        skip_unknown: bool = False,
+    ) -> Lift | None:
+        return self._ask("POST", "lookalikes/lift", Lift | None, **_audience(seeds, n, by, skip_unknown))
 
     def _search(self, path: str, result: Any, users: Iterable[Any], n: int, rank_by: Ranking) -> list[Any]:
         require_range("n", n, 1, MAX_NEIGHBORS)
-        names, batch = _ids(users), min(_BATCH, MAX_BATCH_NEIGHBORS // n)
+        return self._for_each(path, result, users, n, rank_by=rank_by)
+
+    def _for_each(self, path: str, result: Any, users: Iterable[Any], n: int, **question: Any) -> list[Any]:
+        names, batch = _ids(users), min(_BATCH, MAX_BATCH_ROWS // n)
         batches = (names[first : first + batch] for first in range(0, len(names), batch))
-        return [
-            row for it in batches for row in self._ask("POST", path, result, users=it, n=n, rank_by=rank_by)
-        ]
+        return [row for it in batches for row in self._ask("POST", path, result, users=it, n=n, **question)]
 
     def _ask(self, method: str, path: str, result: Any, **question: Any) -> Any:
         try:

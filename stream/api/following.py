@@ -1,4 +1,4 @@
-"""The sketches of a state directory that another process may be writing."""
+"""A state directory and a catalog file that other processes may be writing."""
 
 import gc
 import logging
@@ -8,9 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from sketchcf.queries import Queries
+from sketchcf.queries import Catalog, Queries
 from stream.api.messages import unavailable
 from stream.errors import StreamError
+from stream.input.catalog import read_catalog
+from stream.observability.metrics import Metrics
 from stream.state.state import State
 from stream.state.store import Store
 
@@ -58,3 +60,37 @@ class FollowedState:
                 if entry.name.endswith((".log", ".sst")):
                     files.add((entry.name, entry.stat().st_size, entry.stat().st_mtime_ns))
         return files
+
+
+class FollowedCatalog:
+    def __init__(self, path: Path | None, metrics: Metrics) -> None:
+        self._path, self._metrics = path, metrics
+        self._read_version = self._last_seen = self._version()
+        self._use(read_catalog(path))
+
+    def refresh(self) -> None:
+        """Read a changed file once two looks agree: half of one would let hidden items through."""
+        before, self._last_seen = self._last_seen, self._version()
+        if self._last_seen != before or before == self._read_version:
+            return
+        self._read_version = before
+        try:
+            catalog = read_catalog(self._path)
+        except StreamError as error:
+            self._metrics.catalog_up.set(0)
+            log.error("the catalog cannot be read; the last one stays in use", extra={"cause": str(error)})
+            return
+        if self._version() == before:
+            self._use(catalog)
+
+    def _use(self, catalog: Catalog) -> None:
+        self.current = catalog
+        self._metrics.catalog_up.set(1)
+        self._metrics.catalog_items.set(len(catalog))
+
+    def _version(self) -> tuple[int, int, int] | None:
+        with suppress(OSError):
+            if self._path:
+                found = self._path.stat()
+                return found.st_ino, found.st_size, found.st_ctime_ns
+        return None

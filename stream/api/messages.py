@@ -6,7 +6,8 @@ import msgspec
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_BATCH = 10_000  # users, or pairs, in one request
-MAX_BATCH_NEIGHBORS = 100_000  # users times n
+MAX_RECOMMENDED_USERS = 1000  # which keep the other bulk queries waiting for seconds
+MAX_BATCH_ROWS = 100_000  # users times n
 
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "2"}}
 
@@ -16,6 +17,13 @@ class Status(msgspec.Struct):
 
     users: int
     version: str
+
+
+class Rated(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """One rating of a history."""
+
+    item: str | int
+    rating: float
 
 
 class Problem(msgspec.Struct, omit_defaults=True):

@@ -16,7 +16,7 @@ _REFUSALS = {
     413: "The body is too large.",
     429: "Too many queries are waiting.",
     500: "A stored record is damaged.",
-    503: "The sketches are being restored.",
+    503: "The sketches are being restored, or the catalog is being read.",
 }
 
 

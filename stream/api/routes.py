@@ -14,23 +14,26 @@ from msgspec import Meta
 from pydantic import Field, create_model
 
 from sketchcf.population import paced
-from sketchcf.queries import Queries
+from sketchcf.queries import Queries, audience_size
 from sketchcf.results import (
+    MAX_ASKED_TAGS,
     MAX_LISTED_ITEMS,
     MAX_LOOKALIKES,
     MAX_RECOMMENDATIONS,
     MAX_SEEDS,
+    Lift,
     Lookalike,
     Neighbor,
     NeighborList,
     Order,
     Prediction,
     Recommendation,
+    Resemblance,
     Similarity,
     Weight,
 )
 from sketchcf.settings import MAX_NEIGHBORS, Ranking
-from stream.api.messages import MAX_BATCH, MAX_BATCH_NEIGHBORS, Status
+from stream.api.messages import MAX_BATCH, MAX_BATCH_ROWS, MAX_RECOMMENDED_USERS, Rated, Status
 
 Answer: TypeAlias = Callable[..., Any]
 UrlId: TypeAlias = Annotated[str, Field(min_length=1, description="An ID of up to 1,024 bytes.")]
@@ -38,6 +41,18 @@ Id: TypeAlias = Annotated[str, Meta(min_length=1, description="An ID of up to 1,
 Batch: TypeAlias = Annotated[list[Id], Meta(max_length=MAX_BATCH)]
 NeighborCount: TypeAlias = Annotated[int, Field(ge=1, le=MAX_NEIGHBORS), Meta(ge=1, le=MAX_NEIGHBORS)]
 ItemCount: TypeAlias = Annotated[int, Field(ge=1, le=MAX_RECOMMENDATIONS), Meta(ge=1, le=MAX_RECOMMENDATIONS)]
+Items: TypeAlias = Annotated[tuple[Id, ...], Meta(max_length=MAX_LISTED_ITEMS)]
+Tags: TypeAlias = Annotated[tuple[str, ...], Meta(max_length=MAX_ASKED_TAGS)]
+# Many JSON writers reorder an object's keys, and a list keeps the order that `by=recent` needs.
+History: TypeAlias = (
+    Annotated[dict[str, float], Meta(max_length=MAX_LISTED_ITEMS)]
+    | Annotated[list[Rated], Meta(max_length=MAX_LISTED_ITEMS)]
+)
+Seeds: TypeAlias = Annotated[list[Id], Meta(min_length=1, max_length=MAX_SEEDS)]
+AudienceSize: TypeAlias = (
+    Annotated[int, Meta(ge=1, le=MAX_LOOKALIKES)]
+    | Annotated[str, Meta(max_length=16, description='A share of all users, such as "10%".')]
+)
 
 _VERSION = version("sketchcf")
 
@@ -71,10 +86,22 @@ def _route(method: str, path: str, *, bulk: bool = False) -> Callable[[Answer], 
     return lambda answer: ROUTES.append(Route(method, path, answer, bulk))
 
 
+def _limit_rows(users: Batch, n: int) -> None:
+    if len(users) * n > MAX_BATCH_ROWS:
+        raise ValueError(f"the number of users times n may be at most {MAX_BATCH_ROWS:,}")
+
+
+def _limit_audience(queries: Queries, n: int | str) -> None:
+    if (size := audience_size(n, len(queries))) > MAX_LOOKALIKES:
+        raise ValueError(
+            f"over HTTP an audience holds at most {MAX_LOOKALIKES:,} users, and {n} of all is {size:,}; "
+            "`sketchcf lookalikes --state` gives larger ones"
+        )
+
+
 def _in_slices(search: Callable[..., list[Any]], users: Batch, n: int, rank_by: Ranking) -> list[Any]:
     """One search would keep the lock, and so hold up the stream, for the whole batch."""
-    if len(users) * n > MAX_BATCH_NEIGHBORS:
-        raise ValueError(f"the number of users times n may be at most {MAX_BATCH_NEIGHBORS:,}")
+    _limit_rows(users, n)
     return [row for some in paced(len(users), 2, 1024) for row in search(users[some], n, rank_by)]
 
 
@@ -124,34 +151,104 @@ def predict_many(
 
 @_route("GET", "/v1/recommend")
 def recommend(
-    queries: Queries, user: UrlId, n: ItemCount = 10, by: Order = "votes", exclude: tuple[UrlId, ...] = ()
+    queries: Queries,
+    user: UrlId,
+    n: ItemCount = 10,
+    by: Order = "votes",
+    exclude: tuple[UrlId, ...] = (),
+    tags: tuple[str, ...] = (),
+    only: tuple[UrlId, ...] = (),
+    because: bool = False,
 ) -> list[Recommendation]:
     """Items that a user has not rated, best first."""
-    return queries.recommend(user, n, by=by, exclude=exclude)
+    return queries.recommend(user, n, by=by, exclude=exclude, tags=tags, only=only or None, because=because)
 
 
 @_route("POST", "/v1/recommend")
 def recommend_ad_hoc(
     queries: Queries,
     user: Id | None = None,
-    history: Annotated[dict[str, float], Meta(max_length=MAX_LISTED_ITEMS)] | None = None,
+    history: History | None = None,
     n: ItemCount = 10,
     by: Order = "votes",
-    exclude: Annotated[tuple[Id, ...], Meta(max_length=MAX_LISTED_ITEMS)] = (),
+    exclude: Items = (),
+    tags: Tags = (),
+    only: Items | None = None,
+    because: bool = False,
 ) -> list[Recommendation]:
-    """Items for a stored user, or for a history that maps items to ratings. With neither, popular items."""
-    return queries.recommend(user, n, by=by, exclude=exclude, history=history)
+    """Items for a stored user, a history of ratings (oldest first), or both. With neither, popular items."""
+    rated = [(it.item, it.rating) for it in history] if isinstance(history, list) else history
+    return queries.recommend(
+        user, n, by=by, exclude=exclude, history=rated, tags=tags, only=only, because=because
+    )
+
+
+@_route("POST", "/v1/recommend/many", bulk=True)
+def recommend_many(
+    queries: Queries,
+    users: Annotated[list[Id], Meta(max_length=MAX_RECOMMENDED_USERS)],
+    n: ItemCount = 10,
+    by: Order = "votes",
+    exclude: Items = (),
+    tags: Tags = (),
+    only: Items | None = None,
+    because: bool = False,
+) -> list[list[Recommendation]]:
+    """Items for many users, in order. Users times n may be at most 100,000."""
+    _limit_rows(users, n)
+    return queries.recommend_many(users, n, by=by, exclude=exclude, tags=tags, only=only, because=because)
+
+
+@_route("GET", "/v1/similar-items")
+def similar_items(
+    queries: Queries,
+    item: UrlId,
+    n: ItemCount = 10,
+    exclude: tuple[UrlId, ...] = (),
+    tags: tuple[str, ...] = (),
+    only: tuple[UrlId, ...] = (),
+) -> list[Recommendation]:
+    """What an item's raters also liked, best first."""
+    return queries.similar_items(item, n, exclude=exclude, tags=tags, only=only or None)
+
+
+@_route("POST", "/v1/similar-items")
+def similar_items_among(
+    queries: Queries,
+    item: Id,
+    n: ItemCount = 10,
+    exclude: Items = (),
+    tags: Tags = (),
+    only: Items | None = None,
+) -> list[Recommendation]:
+    """The same, for lists of items that are too long for a URL."""
+    return queries.similar_items(item, n, exclude=exclude, tags=tags, only=only)
 
 
 @_route("POST", "/v1/lookalikes", bulk=True)
 def lookalikes(
     queries: Queries,
-    seeds: Annotated[list[Id], Meta(min_length=1, max_length=MAX_SEEDS)],
-    n: Annotated[int, Meta(ge=1, le=MAX_LOOKALIKES)] = 100,
+    seeds: Seeds,
+    n: AudienceSize = 100,
+    by: Resemblance = "common",
     skip_unknown: bool = False,
 ) -> list[Lookalike]:
-    """The other users most like any of the seeds."""
-    return queries.lookalikes(seeds, n, skip_unknown=skip_unknown)
+    """The other users most like the seeds, best first."""
+    _limit_audience(queries, n)
+    return queries.lookalikes(seeds, n, by=by, skip_unknown=skip_unknown)
+
+
+@_route("POST", "/v1/lookalikes/lift", bulk=True)
+def lookalike_lift(
+    queries: Queries,
+    seeds: Seeds,
+    n: AudienceSize = 100,
+    by: Resemblance = "common",
+    skip_unknown: bool = False,
+) -> Lift | None:
+    """How well such an audience finds a fifth of the seeds from the rest. Null for under five seeds."""
+    _limit_audience(queries, n)
+    return queries.lookalike_lift(seeds, n, by=by, skip_unknown=skip_unknown)
 
 
 @_route("GET", "/v1/users", bulk=True)

@@ -49,9 +49,11 @@ class Api:
             builder.join()
 
     def answering_once_restored(self, queries: "Queries", status: Status) -> AbstractContextManager[None]:
-        return self.answering(
-            lambda: queries if status.has_restored else unavailable(status.why_not_ready()), status.metrics
-        )
+        def source() -> "Queries":
+            is_whole = status.has_restored and not status.awaits_catalog
+            return queries if is_whole else unavailable(status.why_not_ready())
+
+        return self.answering(source, status.metrics)
 
     def _build(self, ended: threading.Event) -> None:
         """Once restored, a worker waits for Kafka to give it partitions. The import hides in that wait."""

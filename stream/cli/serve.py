@@ -9,6 +9,7 @@ import click
 
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.api.settings import ApiSettings
+from stream.cli.arguments import catalog_option
 from stream.cli.options import option, options_of
 from stream.cli.worker import stop_signals
 from stream.settings import ListSettings, MetricsSettings
@@ -24,12 +25,18 @@ _LOOK_SECONDS = 0.25
 @options_of(MetricsSettings, "probes")
 @options_of(SearchSettings, "search")
 @option("--hash-key", default=SketchSettings.hash_key, help="The secret hash key, if the state has one.")
+@catalog_option
 def serve(
-    state: Path, port: ApiSettings, probes: MetricsSettings, search: SearchSettings, hash_key: str
+    state: Path,
+    port: ApiSettings,
+    probes: MetricsSettings,
+    search: SearchSettings,
+    hash_key: str,
+    items_file: Path | None,
 ) -> None:
     """Answer queries over HTTP from a state directory, and follow its changes."""
     stop = stop_signals()
-    from stream.api.following import UNREADABLE, FollowedState
+    from stream.api.following import UNREADABLE, FollowedCatalog, FollowedState
     from stream.api.service import serving_api
     from stream.observability.metrics import Metrics
     from stream.observability.probes import Health, serving_probes
@@ -39,9 +46,11 @@ def serve(
 
     metrics, health = Metrics(), Health()
     metrics.drop_stream_metrics()
+    catalog = FollowedCatalog(items_file, metrics)
 
     def open_state() -> State:
         opened = open_for_queries(state, hash_key, search)
+        opened.queries.use_catalog(catalog.current)
         warm_up(opened.population.sketch_settings, search, ListSettings())
         metrics.users.set(opened.population.size)
         return opened
@@ -54,6 +63,9 @@ def serve(
         log.info("started", extra={"metrics": url})
         while not stop.is_set():
             followed.refresh()
+            catalog.refresh()
+            if followed.current is not None:
+                followed.current.use_catalog(catalog.current)
             health.beat()
             health.not_ready = UNREADABLE if followed.current is None else None
             metrics.ready.set(health.not_ready is None)

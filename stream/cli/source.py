@@ -41,20 +41,27 @@ def _is_remote(source: SourceSettings) -> bool:
 
 
 @contextmanager
-def asking(source: SourceSettings, only: list[str] | None = None) -> Iterator[Any]:
+def asking(
+    source: SourceSettings, only: list[str] | None = None, items_file: Path | None = None
+) -> Iterator[Any]:
     """A `Queries` or a `RemoteQueries`. With `only`, the questions concern just these users."""
     queries: Any
     with ExitStack() as opened:
         if _is_remote(source):
             from stream.api.client import RemoteQueries
 
+            if click.get_current_context().get_parameter_source("items_file") == ParameterSource.COMMANDLINE:
+                raise click.UsageError("--items-file goes with --state; a server keeps to its own catalog")
             queries = opened.enter_context(RemoteQueries(str(source.url), source.token()))
         else:
+            from stream.input.catalog import read_catalog
             from stream.state.opening import open_for_queries
 
             assert source.state
+            catalog = read_catalog(items_file)
             state = open_for_queries(source.state, source.hash_key, source, only)
             queries = opened.enter_context(closing(state)).queries
+            queries.use_catalog(catalog)
         try:
             yield queries
         except (UnknownUserError, ValueError) as error:

@@ -20,6 +20,8 @@ def print_json(value: Any) -> None:
 def cell(value: Any) -> str:
     if value is None:
         return "-"
+    if isinstance(value, tuple):
+        return ", ".join(map(printable, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
@@ -33,7 +35,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     columns = []
     for heading, *values in zip(headings, *rows, strict=True):
         cells = [heading, *map(cell, values)]
-        width, is_text = max(map(cell_len, cells)), any(isinstance(value, str | bool) for value in values)
+        width, is_text = (
+            max(map(cell_len, cells)),
+            any(isinstance(value, str | bool | tuple) for value in values),
+        )
         padded = ((text, " " * (width - cell_len(text))) for text in cells)
         columns.append([text + padding if is_text else padding + text for text, padding in padded])
     top, *lines = ("  ".join(line).rstrip() for line in zip(*columns, strict=True))

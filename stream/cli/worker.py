@@ -33,16 +33,23 @@ _API_CPU_SHARE = 0.35
 @options_of(FormatSettings, "formats")
 @options_of(ApiSettings, "port")
 @option("--api/--no-api", default=True, help="Answer queries over HTTP.")
-def worker(api: bool, port: ApiSettings, **settings: Any) -> None:
+@option("--items", metavar="TOPIC", help="The catalog: a compacted topic of items' tags and hidden marks.")
+def worker(api: bool, port: ApiSettings, items: str | None, **settings: Any) -> None:
     """Read ratings from Kafka, and publish the lists of neighbors that change."""
+    if items is not None and not api:
+        raise click.UsageError("--items serves only the API's answers; leave it out, or --no-api")
     stop = stop_signals()
     with ExitStack() as closing:
-        serving = None
+        serving: Any = None
         if api:
             from stream.api.service import serving_api
 
             sys.setswitchinterval(_SWITCH_SECONDS)
             serving = closing.enter_context(serving_api(port, _API_CPU_SHARE)).answering_once_restored
+        if items is not None:
+            from stream.api.catalog_topic import CatalogTopic
+
+            serving = CatalogTopic(settings["cluster"], settings["topics"], items).followed_while(serving)
         from stream.worker.service import ServiceSettings, run_worker
 
         run_worker(ServiceSettings(**settings), stop, serving)

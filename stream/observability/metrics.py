@@ -73,6 +73,10 @@ class Metrics:
         )
         self.decoder_up = self._gauge("decoder_up", "0 while intake waits for the Schema Registry.")
         self.decoder_up.set(1)
+        self.catalog_up = self._gauge("catalog_up", "0 while the catalog's topic or file cannot be followed.")
+        self.catalog_up.set(1)
+        self.catalog_items = self._gauge("catalog_items", "Items that the catalog tags or hides.")
+        self.catalog_rejections = self._counter("catalog_rejections", "Bad records in the catalog's topic.")
         self._build = self._gauge("build_info", "The running release.", version=(), python=())
         self._build.labels(version("sketchcf"), platform.python_version()).set(1)
 
@@ -98,7 +102,8 @@ class Metrics:
     def drop_stream_metrics(self) -> None:
         """For a process that only answers queries. Its zeros would look like a worker in trouble."""
         self.registry = CollectorRegistry()
-        for kept in self._process, self._build, self.users, self.ready, self.api_latency:
+        catalog = self.catalog_up, self.catalog_items
+        for kept in self._process, self._build, self.users, self.ready, self.api_latency, *catalog:
             self.registry.register(kept)
 
     @contextmanager

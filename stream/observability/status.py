@@ -22,6 +22,9 @@ class Status:
     def __init__(self, stop: threading.Event) -> None:
         self.metrics, self.health = Metrics(), Health()
         self.has_restored = False  # until then, queries would miss users
+        self.awaits_catalog = False  # until it is read, queries could give hidden items
+        self._not_ready = self.health.not_ready  # for the stream's own reasons
+        self._lock = threading.RLock()
         self._stop = stop
         self._give_up_at: float | None = None
         self._started = self._logged_at = time.monotonic()
@@ -56,8 +59,16 @@ class Status:
         self.set_ready("catching up")
         log.info("restored", extra={"users": users})
 
+    def await_catalog(self, waiting: bool) -> None:
+        with self._lock:
+            self.awaits_catalog = waiting
+            self.set_ready(self._not_ready)
+
     def set_ready(self, unless: str | None) -> None:
-        if unless is None and self.health.not_ready:
-            log.info("ready", extra={"seconds_since_start": round(time.monotonic() - self._started, 2)})
-        self.health.not_ready = unless
-        self.metrics.ready.set(unless is None)
+        with self._lock:
+            self._not_ready = unless
+            unless = unless or ("reading the catalog" if self.awaits_catalog else None)
+            if unless is None and self.health.not_ready:
+                log.info("ready", extra={"seconds_since_start": round(time.monotonic() - self._started, 2)})
+            self.health.not_ready = unless
+            self.metrics.ready.set(unless is None)

@@ -1,6 +1,7 @@
 """Running every step once on made-up ratings, so that no kernel is compiled while users wait."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import get_args
 
 import msgspec
@@ -8,7 +9,7 @@ import msgspec
 from sketchcf.events import NEVER, IdColumn, ReadingClock
 from sketchcf.population import Population, sketch_batch
 from sketchcf.queries import Queries
-from sketchcf.results import Order
+from sketchcf.results import Order, Resemblance, Weight
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.sketch import Batch
 from stream.input.formats import FormatSettings, make_decoder
@@ -33,11 +34,13 @@ def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings)
         return [records.get(key) for key in keys]
 
     queries = Queries(population, lambda user: population.sketcher.stored(user, fetch))
-    # A round for each way of writing a time. The last has many events for each user.
-    for items, moment, repeats in ("abc", 1, 1), ("baa", 2.5, 1), ("ccb", "1970-01-01T00:00:03Z", 20):
+
+    def feed(pairs: Iterable[tuple[int, str]], moment: object, repeats: int) -> None:
         rows = [
-            msgspec.json.encode({"user": user, "item": item, "rating": user, "timestamp": moment})
-            for user, item in enumerate(items, 1)
+            msgspec.json.encode(
+                {"user": user, "item": item, "rating": user + ord(item) % 5, "timestamp": moment}
+            )
+            for user, item in pairs
         ] * repeats
         batch = IntakeBatch(2)
         batch.add(decoder.decode([*rows], None, clock.advance(len(rows))), len(rows), 0, [])
@@ -46,6 +49,10 @@ def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings)
             for change in sketch_batch(population, Batch(unpack(packed[0]).events), fetch, NEVER):
                 records.update(change.records)
                 matcher.note(population.load(change), 0)
+
+    # A round for each way of writing a time. The last has many events for each user.
+    for items, moment, repeats in ("abc", 1, 1), ("baa", 2.5, 1), ("ccb", "1970-01-01T00:00:03Z", 20):
+        feed(enumerate(items, 1), moment, repeats)
         _match(matcher)
         queries.predict("1", "c")
     population.sketcher.read(records, fetch)
@@ -53,13 +60,26 @@ def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings)
     matcher.adopt([0, 1], 0, IdColumn.of_bytes([b"1"]))
     _match(matcher)
     population.compile_indexes()
-    queries.similarity("1", 2)
-    for item in "abc":  # which of them the sketches hold depends on the hash key
+    # Enough users with items in common for every query to find some, whatever the hash key.
+    feed([(user, item) for user in range(4, 16) for item in "abcde"[user % 4 :][: 1 + user % 3]], 4, 1)
+    feed([(twin, item) for twin in (16, 17) for item in "abcde"], 5, 1)
+    queries.similarity(16, 17)
+    _ask(queries)
+
+
+def _ask(queries: Queries) -> None:
+    users = queries.users()
+    queries.neighbors_many(users, rank_by="kendall")
+    queries.neighbor_records(users[:1])
+    for item in "abc":
         queries.similar_items(item)
-        for by in get_args(Order):
-            queries.recommend(history={item: 1}, by=by)
-    queries.recommend("1", history={"a": 1})
-    queries.recommend_many(["1"])
+    for order in get_args(Order):
+        queries.recommend("1", by=order, history={"d": 1}, because=True)
+        queries.recommend_many(users[:6], by=order)
+    for weight in get_args(Weight):
+        queries.predict_many(users[:6], [*"abcdec"], weight)
+    for resemblance in get_args(Resemblance):
+        queries.lookalike_lift(users[:6], by=resemblance)
 
 
 def _match(matcher: Matcher) -> None:

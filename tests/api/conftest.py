@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from tests.api.support import AUTHORIZED, ingest, rating_events, serving, with_token
+from tests.api.support import AUTHORIZED, CATALOG, ingest, rating_events, serving, with_token, write_catalog
 
 
 @pytest.fixture(scope="session")
@@ -12,9 +12,16 @@ def served_state(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(served_state):
+def catalog_file(served_state):
+    return write_catalog(served_state.with_name("catalog.jsonl"), CATALOG)
+
+
+@pytest.fixture(scope="session")
+def server(served_state, catalog_file):
     """`sketchcf serve`, with a token."""
-    with serving(served_state, served_state.with_suffix(".log"), env=with_token()) as started:
+    with serving(
+        served_state, served_state.with_suffix(".log"), "--items", catalog_file, env=with_token()
+    ) as started:
         yield started
 
 

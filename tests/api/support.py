@@ -38,6 +38,17 @@ def rating_events():
     return events
 
 
+CATALOG = {
+    str(item): {"tags": ["even"] * (item % 2 == 0) + ["a/b &c"] * (item % 3 == 0), "hidden": item % 7 == 4}
+    for item in range(300)
+}
+
+
+def write_catalog(path, entries):
+    path.write_text("".join(json.dumps({"item": item, **entry}) + "\n" for item, entry in entries.items()))
+    return path
+
+
 def ingest(state, events):
     path = state.with_suffix(".jsonl")
     path.write_text("".join(json.dumps(event) + "\n" for event in events))
@@ -50,9 +61,9 @@ def with_token(token=TOKEN):
 
 
 @contextmanager
-def serving(state, log_path, **options):
+def serving(state, log_path, *arguments, **options):
     command = [*SKETCHCF, "serve", "--state", str(state), "--api-port", "0", "--metrics-port", "0"]
-    server = WorkerProcess(command, state, log_path, **options)
+    server = WorkerProcess([*command, *map(str, arguments)], state, log_path, **options)
     try:
         yield server.wait_ready()
     finally:

@@ -6,21 +6,25 @@ import sys
 from contextlib import closing
 
 import httpx
+import msgspec
 import numpy as np
 import pytest
 
 from scripts.broker import free_port
 from sketchcf.results import UnknownUserError
 from sketchcf.settings import SearchSettings, SketchSettings
+from stream.api import routes
 from stream.api.client import RemoteQueries
+from stream.input.catalog import read_catalog
 from stream.state.opening import open_for_queries
 from tests.api.support import ODD_IDS, TOKEN, ingest, serving, with_token
 from tests.support.pipeline import run_cli, wait_until
 
 
 @pytest.fixture(scope="module")
-def local(served_state):
+def local(served_state, catalog_file):
     with closing(open_for_queries(served_state, SketchSettings.hash_key, SearchSettings())) as state:
+        state.queries.use_catalog(read_catalog(catalog_file))
         yield state.queries
 
 
@@ -45,6 +49,20 @@ QUESTIONS = {
     "recommend": lambda it: it.recommend(5, 7, by="rating", exclude=[0, "1", "a/b"]),
     "recommend to a stranger": lambda it: it.recommend("nobody"),
     "history": lambda it: it.recommend(history=[(1, 5), ("a/b", 4.5), (1, 2), ("new", 1)]),
+    "recent, for a user and a history in its order": lambda it: it.recommend(
+        5, by="recent", history=[(30, 5), (2, 4), (11, 5), (30, 3)], because=True
+    ),
+    "tags": lambda it: it.recommend(5, tags=np.array(["even", "a/b &c"])),
+    "only": lambda it: [it.recommend(5, only=only) for only in (range(100, 140), [])],
+    "recommend to more users than one request holds": lambda it: it.recommend_many(
+        np.arange(210), 500, tags=["even"], exclude=[2]
+    ),
+    "many, with reasons": lambda it: it.recommend_many([1, "a/b"], by="recent", only=range(50), because=True),
+    "similar items": lambda it: [it.similar_items(name, 5) for name in [*ODD_IDS, 1, "nothing"]],
+    "similar items, narrowed": lambda it: it.similar_items(1, tags=["even"], only=range(40), exclude=[2]),
+    "fit": lambda it: [it.predict(1, 7, "fit"), it.predict_many([1, 2], [8, 9], "fit")],
+    "a share of all users": lambda it: it.lookalikes(range(20), "10%", by="nearest"),
+    "lift": lambda it: [it.lookalike_lift(seeds, "50%") for seeds in (range(40), [1])],
     "lookalikes": lambda it: it.lookalikes([1, "名前", "nobody"], 30, skip_unknown=True),
 }
 
@@ -55,9 +73,28 @@ def test_the_client_answers_as_the_state_does(local, remote, ask):
     assert ask(local)
 
 
-@pytest.mark.xfail(strict=True, reason="recommend_many and similar_items have no route yet")
 def test_the_client_has_every_query(local, remote):
-    assert {name for name in dir(local) if not name.startswith("_")} <= set(dir(remote))
+    assert {name for name in dir(local) if not name.startswith("_")} - set(dir(remote)) == {"use_catalog"}
+
+
+def test_a_url_narrows_as_a_body_does(local, http):
+    narrowing = {"tags": ["even", "a/b &c"], "only": list(range(150)), "exclude": [6]}
+    for path, asked, expected in [
+        ("recommend", {"user": 5, "by": "recent", "because": True}, local.recommend),
+        ("similar-items", {"item": 1}, local.similar_items),
+    ]:
+        found = http.get(f"/v1/{path}", params=asked | narrowing)
+        assert found.content == msgspec.json.encode(expected(**asked, **narrowing))
+        assert found.json()
+        assert all(int(it["item"]) % 6 == 0 for it in found.json())
+
+
+def test_an_audience_too_large_for_one_answer_is_refused(local, monkeypatch):
+    monkeypatch.setattr(routes, "MAX_LOOKALIKES", 100)
+    for route in routes.ROUTES:
+        if "lookalikes" in route.path:
+            with pytest.raises(ValueError, match=f"100% of all is {len(local)}"):
+                route.answer(local, [1], "100%")
 
 
 @pytest.mark.parametrize("name", ODD_IDS, ids=range(len(ODD_IDS)))
@@ -74,6 +111,10 @@ def test_the_client_raises_what_the_state_does(remote):
         remote.similarity(1, "no/body")
     with pytest.raises(ValueError, match="item IDs"):
         remote.recommend(1, history={"": 5})
+    with pytest.raises(ValueError, match="up to 100%"):
+        remote.lookalikes([1], "101%")
+    with pytest.raises(TypeError, match="not a single str"):
+        remote.recommend(1, tags="even")
     with pytest.raises(ValueError, match="finite"):
         remote.recommend(history={1: float("nan")})
 

@@ -1,10 +1,13 @@
 """The query commands on a state directory, and `evaluate`."""
 
+import csv
 import json
 import subprocess
 import sys
 
+import click
 import msgspec
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
@@ -12,6 +15,8 @@ from sketchcf import Model
 from sketchcf.synthetic import generate
 from stream.cli import sketchcf
 from stream.errors import StreamError
+from stream.input.user_column import read_user_column
+from tests.api.support import write_catalog
 
 ODD = "[bold]x[/bold]\x1b[2J"
 ROWS = [*zip(*(column.tolist() for column in generate(80, 120, 25)), strict=True), ("loner", "own", 3.0)]
@@ -55,6 +60,11 @@ QUESTIONS = {
     "recommend 1 --by rating": lambda model: model.recommend(1, by="rating"),
     "recommend nobody -n 200 --exclude 5 --exclude 6": lambda model: model.recommend(n=200, exclude=[5, 6]),
     "recommend --rated 3=4.5 --rated 9=-1": lambda model: model.recommend(history={3: 4.5, 9: -1}),
+    "predict 1 7 --weight fit": lambda model: model.predict(1, 7, "fit"),
+    "recommend 1 --rated 3=5 --because": lambda model: model.recommend(1, history={3: 5}, because=True),
+    "recommend --rated 3=5 --only 8 --only 9": lambda model: model.recommend(history={3: 5}, only=[8, 9]),
+    "similar-items 3 -n 4 --exclude 0": lambda model: model.similar_items(3, 4, exclude=[0]),
+    "lookalikes 1 2 -n 10% --by nearest": lambda model: model.lookalikes([1, 2], "10%", by="nearest"),
     "lookalikes 1 2 nobody --skip-unknown -n 5": lambda model: model.lookalikes([1, 2], 5),
 }
 
@@ -75,9 +85,93 @@ def test_files_stand_in_for_arguments(state):
         ("lookalikes 1 --seeds-file -", "\ufeff2\r\n\r\n3\r\n", "lookalikes 1 2 3"),
         ("recommend --history -", "item,rating\n3,4\n9,1\n", "recommend --rated 3=4 --rated 9=1"),
         ("recommend 1 -n 200 --exclude-file -", "5\n6", "recommend 1 -n 200 --exclude 5 --exclude 6"),
+        ("similar-items 1 --only-file -", "5\n6", "similar-items 1 --only 5 --only 6"),
         ("predict --pairs -", '1,"7"\n', "predict 1 7"),
     ]:
         assert run(*from_file.split(), *state, given=given).stdout == run(*spelled.split(), *state).stdout
+
+
+@pytest.mark.parametrize(
+    ("column", "export"),
+    [
+        ("user", "user\n1\n2\n3\n"),
+        ("user", "user,\n1,\n2,\n3,\n"),
+        ("Customer ID", "Customer ID\n1\n2\n3"),
+        (
+            "customer id",
+            '\ufeffName,Customer ID,Date\r\n"Lee, A",1,2024-01-02\r\nB,2,\r\nC,,\r\nD,3,\r\nB,2,\r\n',
+        ),
+        ("id", "Buyers in May\n\nitem;id;user\n7;1.0;9\n7;2.0;9\n7;3.0;9\n"),
+    ],
+)
+def test_seeds_come_from_a_column(state, column, export):
+    found = run("lookalikes", "--seeds-file", "-", "--seeds-column", column, *state, given=export)
+    assert found.stdout == run("lookalikes", 1, 2, 3, *state).stdout
+
+
+def test_a_lone_column_keeps_its_spaces(tmp_path):
+    (tmp_path / "seeds.csv").write_text("user\nAnn Lee\nBo Chen\n")
+    assert read_user_column(str(tmp_path / "seeds.csv"), "user", "utf-8") == ["Ann Lee", "Bo Chen"]
+
+
+def test_lookalikes_report_their_lift(state, model):
+    lift = model.lookalike_lift(range(30), "50%")
+    report = run("lookalikes", *range(30), "-n", "50%", *state).stderr
+    assert f"Lift {lift.lift:.1f} over chance: of 6 held-out seeds, {lift.found} are in" in report
+    assert not run("lookalikes", *range(30), "--no-lift", *state).stderr
+
+
+def test_an_audience_runs_no_formula(tmp_path):
+    written = {"=1+1": "'=1+1", "+A1": "'+A1", "-A1": "'-A1", "@SUM(A1)": "'@SUM(A1)", "'a": "''a"}
+    written |= {" =1": "' =1", "a;=1": "a;'=1", "a\n=1": "a\n'=1", "\t=1": "'\t'=1"}
+    written |= {name: name for name in ("007", "-5", 'a,"b"', "a-b@example.com", "名前")}
+    events = (json.dumps({"user": user, "item": "i", "rating": 1}) for user in [*written, "=seed"])
+    run("ingest", "-", "--state", tmp_path / "state", given="\n".join(events))
+    for name in "audience.csv", "audience.parquet":
+        run("lookalikes", "=seed", "--state", tmp_path / "state", "-o", tmp_path / name)
+    with (tmp_path / "audience.csv").open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    exact = pq.read_table(tmp_path / "audience.parquet").to_pylist()
+    assert {kept["user"]: row["user"] for kept, row in zip(exact, rows, strict=True)} == written
+    assert {row["seed"] for row in rows} == {"'=seed"}
+    assert [float(row["score"]) for row in rows] == [row["score"] for row in exact]
+
+
+def test_one_config_file_serves_both_kinds_of_by(state, tmp_path):
+    (config := tmp_path / "config.toml").write_text('by = "rating"\noutput = "lists"\nitems = "a-topic"')
+    for question, spelled in ("lookalikes", ()), ("recommend", ("--by", "rating")):
+        assert (
+            run(question, 1, *state, "--config", config).stdout == run(question, 1, *state, *spelled).stdout
+        )
+    with pytest.raises(click.UsageError, match="one of common, nearest"):
+        run("lookalikes", 1, *state, "--by", "rating")
+
+
+def test_a_catalog_file_holds_for_queries_and_exports(state, tmp_path):
+    entries = {item: {"tags": ["even"] * (item % 2 == 0), "hidden": item < 10} for item in range(120)}
+    narrowing = "--items", write_catalog(tmp_path / "catalog.jsonl", entries), "--tag", "even", "-n", 4
+    model = Model(32)
+    model.update(*zip(*ROWS, strict=True))
+    model.update_catalog(entries)
+    similar = run("similar-items", 3, *state, *narrowing, "--json").stdout
+    assert rounded(similar) == rounded(msgspec.json.encode(model.similar_items(3, 4, tags=["even"])))
+
+    expected = {user: model.recommend(user, 4, tags=["even"], because=True) for user in model.users()}
+    for name in "all.jsonl", "all.parquet":
+        run("export", tmp_path / name, "--recommendations", "--because", *state, *narrowing)
+    lines = map(rounded, (tmp_path / "all.jsonl").read_text().splitlines())
+    assert {it["user"]: it["recommendations"] for it in lines} == rounded(msgspec.json.encode(expected))
+    rows = pq.read_table(tmp_path / "all.parquet").to_pylist()
+    assert {(it["user"], it["rank"], it["item"], *it["because"]) for it in rows} == {
+        (user, rank, it.item, *it.because) for user in expected for rank, it in enumerate(expected[user], 1)
+    }
+    assert {int(it["item"]) for it in rows} <= set(range(10, 120, 2))
+    with pytest.raises(click.UsageError, match="--tag goes with --recommendations"):
+        run("export", tmp_path / "lists.jsonl", *state, "--tag", "even")
+
+
+def test_an_empty_only_file_allows_nothing(state):
+    assert run("recommend", 1, "--only-file", "-", "--json", *state, given="").stdout == "[]\n"
 
 
 def test_tables_show_ids_as_text(state):
@@ -92,6 +186,17 @@ def test_tables_show_ids_as_text(state):
     [
         ("similarity 1 nobody", None, "unknown user 'nobody'"),
         ("lookalikes 1 nobody", None, "unknown user 'nobody'"),
+        ("lookalikes 1 -n many", None, "a share above 0%"),
+        ("lookalikes 1 -n 0", None, "n must be"),
+        ("lookalikes 1 -o audience.xlsx", None, "one of .csv, .parquet"),
+        (
+            "lookalikes --seeds-file - --seeds-column id",
+            "a,b\n1,2\n",
+            "no column 'id'; its first line is 'a,b'",
+        ),
+        ("lookalikes --seeds-file - --seeds-column id", "1,2,3\n4,5,6\n", "no column 'id'"),
+        ("lookalikes --seeds-file - --seeds-column id", "", "no column 'id'"),
+        ("lookalikes --seeds-file - --seeds-column id", "id,b\n1.23457E+18,2\n", "line 2: .* lost digits"),
         ("recommend --rated 3=good", None, "item '3' is 'good'"),
         ("recommend --rated 3=nan", None, "item '3' .* not a finite number"),
         ("predict --pairs -", "1,2\n1,2,3\n", "-:2: expected user,item"),
