@@ -47,7 +47,7 @@ def environment(listener, password=PASSWORD):
 
 
 def documented_acls(pipeline):
-    names = {"ratings": pipeline.input, "similarities": pipeline.output}
+    names = {"ratings": pipeline.input, "similarities": pipeline.output, "items": f"items-{pipeline.name}"}
     table = (CHECKOUT / "docs/security.md").read_text()
     rows = re.findall(
         r"^\| (Topic|Group|TransactionalId) \| `(\S+)`( \(prefix\))? \| ([\w, ]+) \|", table, re.M
@@ -78,7 +78,8 @@ def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path
         options = "--partitions", 2, "--compaction-lag", "9s", "--replication-factor", 1
         for plan in json.loads(run_cli("topics", *pipeline.options()[2:], *options, "--json").stdout):
             pipeline.create_topic(plan["name"], plan["partitions"], **plan["config"])
-        options += "--brokers", listener.address, "--api-port", 0
+        pipeline.create_topic(items := f"items-{pipeline.name}", 1, cleanup_policy="compact")
+        options += "--brokers", listener.address, "--api-port", 0, "--items", items
         options += "--neighbors", 200  # for which these ACLs do not let it make room
         denied = pipeline.start(*options, env=environment(listener))
         assert denied.wait() == 1
@@ -91,6 +92,7 @@ def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path
         pipeline.settle()
         assert pipeline.lists().keys() == {str(event["user"]) for event in rating_events()}
         assert len(pipeline.rejected()) == 1
+        assert worker.wait_ready().metrics()["catalog_up"]
         consumer, events = pipeline.consumer(), pipeline.partitions(f"{pipeline.name}-events")[0]
         wait_until(
             lambda: consumer.get_watermark_offsets(events, 30)[0], "applied events to be deleted", pause=0.5
