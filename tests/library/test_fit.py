@@ -9,6 +9,7 @@ from sketchcf import Model
 from sketchcf.population import item_totals
 from sketchcf.recommend import fit
 from sketchcf.synthetic import generate
+from tests.support import datasets
 
 SETTINGS = [{}, {"scheme": "k-hash"}, {"search": "lsh", "lsh_threshold": 0.1}, {"window": "1d"}]
 
@@ -133,3 +134,13 @@ def test_recommending_by_rating_gives_these_predictions():
     # An item that nobody has rated must not get in the way.
     history = dict(zip(items[users == 7].tolist(), ratings[users == 7].tolist(), strict=True)) | {"new": 3}
     assert all(1 <= each.score <= 5 for each in model.recommend(history=history, by="rating"))
+
+
+def test_it_beats_kendall_on_movielens(data_dir):
+    users, items, ratings, _ = datasets.load(data_dir, "ml-100k")
+    model = fitted((users[20_000:], items[20_000:], ratings[20_000:]))
+    by_fit, by_kendall = (
+        np.sqrt(np.mean((predicted(model, users[:20_000], items[:20_000], weight) - ratings[:20_000]) ** 2))
+        for weight in ("fit", "kendall")
+    )
+    assert by_fit < 0.98 * by_kendall
