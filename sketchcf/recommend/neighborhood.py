@@ -57,7 +57,7 @@ def nearest_with_news(
             _find_holders(population.profiles, users, items, holds)
             if np.count_nonzero(holds) >= enough or len(users) < depth or depth >= deepest:
                 return users[holds]
-            depth *= _DEEPER
+            depth = min(depth * _DEEPER, deepest)
             users = nearest(population, subject, depth)[0]
 
     neighbors = holders(new, enough, population.size)[:n]
