@@ -33,9 +33,19 @@ def expected(stored, which="stored"):
     return json.loads((stored / "lists.json").read_text())[which]
 
 
+def assert_stored_lists(queries, stored):
+    """Neighbors of equal score may come in another order."""
+
+    def ordered(lists):
+        return {user: sorted(own, key=lambda it: (-it["jaccard"], it["user"])) for user, own in lists.items()}
+
+    assert_same_lists(lists_of(queries), expected(stored))
+    assert ordered(lists_of(queries)) == ordered(expected(stored))
+
+
 def test_a_saved_model(stored):
     model = Model.load(stored / "model.sketchcf")
-    assert lists_of(model) == expected(stored)
+    assert_stored_lists(model, stored)
     assert model.recommend("busy") != [] == model.recommend("heavy")  # who has rated everything
     model.update(["gone"], [1], [5], [START])
     assert "gone" not in model
@@ -47,7 +57,7 @@ def test_an_ingest_directory(stored):
     ended = run_cli("ingest", again, "--state", stored / "ingest", "--output", "-", "--k", K)
     assert (ended.returncode, ended.stdout) == (0, "")
     state = open_for_queries(stored / "ingest", SketchSettings.hash_key, SearchSettings())
-    assert lists_of(state.queries) == expected(stored)
+    assert_stored_lists(state.queries, stored)
 
 
 def open_as_worker(directory):
@@ -57,7 +67,7 @@ def open_as_worker(directory):
 
 def test_a_worker_directory(stored):
     state = open_as_worker(stored / "worker")
-    assert lists_of(state.queries) == expected(stored)
+    assert_stored_lists(state.queries, stored)
     assert state.store.positions().keys() == {0, 1}
     state.close()
 
