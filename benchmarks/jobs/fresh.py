@@ -142,12 +142,12 @@ def run_million(bench: Bench) -> Iterator[Row]:
         yield Row("lists searched after the restart", share, "%", at_most=5)
 
         traffic.follow(worker)
-        ask_steadily(port, dataset.users, 1, bench.seed + 1)  # loads the queries' kernels
+        ask_steadily(port, dataset, 1, bench.seed + 1)  # loads the queries' kernels
         traffic.burst(BURST_SHARE)
         traffic.settle()
         seconds, renewals = bench.seconds(60), worker.log.read_text().count(RENEWED)
         with ThreadPoolExecutor(1) as background:
-            asking = background.submit(ask_steadily, port, dataset.users, seconds, bench.seed)
+            asking = background.submit(ask_steadily, port, dataset, seconds, bench.seed)
             phase = traffic.run(RATE, seconds, PATIENCE_SECONDS)
         if worker.log.read_text().count(RENEWED) == renewals and not bench.small:
             raise RuntimeError(f"no rebuild, though {traffic.has_rated.mean():.1%} of the users rated")
