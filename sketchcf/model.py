@@ -15,7 +15,7 @@ from sketchcf.events.times import NEVER, ReadingClock
 from sketchcf.population.memory_store import MemoryStore
 from sketchcf.population.population import Population
 from sketchcf.population.sketching import is_ample
-from sketchcf.queries import Id, Queries
+from sketchcf.queries import Id, Queries, known_users
 from sketchcf.results import CatalogEntry
 from sketchcf.settings import SearchSettings, SketchSettings
 from sketchcf.similarity.signatures import Collisions, Score, Signature, general_correlation
@@ -88,7 +88,7 @@ class Model(Queries):
         """A user's minimum hashes, with their items and ratings. Raises KeyError for an unknown user."""
         with self._reading() as population:
             name, sketcher = names_of([user], "user"), population.sketcher
-            self._known(name)
+            known_users(self._population, name)
             sketch = self._store.sketches_of(name)
             return Signature.of(sketch.entries[: sketch.offsets[-1]], sketcher.items, sketcher.rules)
 

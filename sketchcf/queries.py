@@ -1,7 +1,8 @@
 """The questions that sketches answer, the same for a `Model`, a state directory and a worker."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
@@ -16,7 +17,7 @@ from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import POOL, Population
 from sketchcf.population.slicing import paced
 from sketchcf.recommend.catalog import Catalog
-from sketchcf.recommend.lookalikes import audience_size, find_lookalikes, measure_lift
+from sketchcf.recommend.lookalikes import NO_NAMES, audience_size, find_lookalikes, measure_lift
 from sketchcf.recommend.predict import predict_pairs
 from sketchcf.recommend.recommend import Recommender, similar_items
 from sketchcf.recommend.subjects import Subject
@@ -111,6 +112,18 @@ def _require_list(n: int, by: Order, because: bool) -> None:
     require_choice("by", by, Order)
 
 
+def known_users(population: Population, names: IdColumn) -> Array:
+    users = population.find(names)
+    if (users == NOBODY).any():
+        raise UnknownUserError(names.take(np.flatnonzero(users == NOBODY)[:1]).to_text()[0])
+    return users
+
+
+def _described(population: Population, users: Array, estimates: Array) -> list[list[Neighbor]]:
+    more = cosine_and_hamming(population.profiles, users, estimates)
+    return as_lists(Neighbor, estimates, population.users.ids, *more)
+
+
 class Queries:
     """Answers from the present sketches. Any thread may ask, and sees each user's sketch whole."""
 
@@ -134,11 +147,17 @@ class Queries:
         with self._population.lock:
             yield self._population
 
-    def _known(self, names: IdColumn) -> Array:
-        users = self._population.find(names)
-        if (users == NOBODY).any():
-            raise UnknownUserError(names.take(np.flatnonzero(users == NOBODY)[:1]).to_text()[0])
-        return users
+    def _comparing(self) -> AbstractContextManager[Population]:
+        """As `_reading`, for a question that needs no totals for items."""
+        return self._reading()
+
+    def _sketches_in(self, population: Population) -> Callable[[IdColumn], Sketches]:
+        return self._sketches_of
+
+    def _find_lookalikes(
+        self, seeds: IdColumn, n: int, by: Resemblance, ignored: IdColumn = NO_NAMES
+    ) -> list[Lookalike]:
+        return find_lookalikes(self._reading, seeds, n, by, ignored)
 
     def __len__(self) -> int:
         """The number of users with a rating."""
@@ -146,7 +165,7 @@ class Queries:
             return population.size
 
     def __contains__(self, user: Id) -> bool:
-        with self._reading() as population:
+        with self._comparing() as population:
             return bool(population.find(columns.ids([user]).values)[0] != NOBODY)
 
     def users(self) -> list[str]:
@@ -159,9 +178,9 @@ class Queries:
 
     def similarity(self, user: Id, other: Id) -> Similarity:
         """How alike two users are. Raises KeyError for an unknown one."""
-        with self._reading() as population:
-            users, profiles = self._known(names_of([user, other], "user")), population.profiles
-            found = self._described(users[:1], population.compare(users[:1], users[None, 1:]))[0][0]
+        with self._comparing() as population:
+            users, profiles = known_users(population, names_of([user, other], "user")), population.profiles
+            found = _described(population, users[:1], population.compare(users[:1], users[None, 1:]))[0][0]
             size, other_size = profiles.heads["size"][users].tolist()
             tau, items = found.kendall, population.items.size
             return Similarity(
@@ -180,15 +199,15 @@ class Queries:
         self, users: Column, n: int = 20, rank_by: Ranking = "jaccard"
     ) -> list[list[Neighbor]]:
         """`neighbors` for each user, in order, and much faster than one at a time."""
-        return self._search(users, n, rank_by, self._described)
+        return self._search(users, n, rank_by, _described)
 
     def neighbor_records(
         self, users: Column, n: int = 20, rank_by: Ranking = "jaccard"
     ) -> list[NeighborList]:
         """`neighbors_many` in the form that the worker publishes."""
 
-        def describe(numbers: Array, estimates: Array) -> list[NeighborList]:
-            return as_records(numbers, estimates, self._population.users.ids)
+        def describe(population: Population, numbers: Array, estimates: Array) -> list[NeighborList]:
+            return as_records(numbers, estimates, population.users.ids)
 
         return self._search(users, n, rank_by, describe)
 
@@ -233,11 +252,12 @@ class Queries:
         rated = None if history is None else _history_columns(history)
         name = None if user is None else names_of([user], "user")
         with self._reading() as population:
-            subject = Subject.stored(population, name, self._sketches_of(name)) if name else Subject()
+            sketches_of = self._sketches_in(population)
+            subject = Subject.stored(population, name, sketches_of(name)) if name else Subject()
             if rated is not None:
                 subject = subject.with_history(population, *rated)
             allowed = narrowing.allowed(population, self._catalog)
-            return Recommender(population, self._sketches_of, allowed, n, by, because).for_subject(subject)
+            return Recommender(population, sketches_of, allowed, n, by, because).for_subject(subject)
 
     def recommend_many(
         self,
@@ -257,7 +277,7 @@ class Queries:
         for some in paced(names.size, least=2, most=1024):
             with self._reading() as population:
                 allowed = narrowing.allowed(population, self._catalog)
-                recommender = Recommender(population, self._sketches_of, allowed, n, by, because)
+                recommender = Recommender(population, self._sketches_in(population), allowed, n, by, because)
                 lists += recommender.for_users(names.take(np.arange(some.start, some.stop)))
         return lists
 
@@ -288,13 +308,16 @@ class Queries:
         They are scored by what the seeds have in common, or by their Jaccard to the nearest seed.
         Raises KeyError for an unknown seed; with `skip_unknown`, only if all are unknown.
         """
-        return find_lookalikes(self._reading, *self._seeds_and_size(seeds, n, by, skip_unknown), by)
+        return self._find_lookalikes(*self._seeds_and_size(seeds, n, by, skip_unknown), by)
 
     def lookalike_lift(
         self, seeds: Column, n: int | str = 100, *, by: Resemblance = "common", skip_unknown: bool = False
     ) -> Lift | None:
         """How well `lookalikes` finds a fifth of these seeds from the rest. None for under five seeds."""
-        return measure_lift(self._reading, *self._seeds_and_size(seeds, n, by, skip_unknown), by)
+        names, size = self._seeds_and_size(seeds, n, by, skip_unknown)
+        return measure_lift(
+            self._reading, names, lambda kept, ignored: self._find_lookalikes(kept, size, by, ignored)
+        )
 
     def _seeds_and_size(
         self, seeds: Column, n: int | str, by: Resemblance, skip_unknown: bool
@@ -306,14 +329,14 @@ class Queries:
         with self._reading() as population:
             size, users = audience_size(n, population.size), population.find(names)
             if not skip_unknown or (users == NOBODY).all():
-                self._known(names)
+                known_users(population, names)
             users = np.unique(users[users != NOBODY])
             # In an order that every process agrees on, since it can settle a tie.
             users = users[np.argsort(population.profiles.heads["priority"][users])]
             return population.users.ids.take(users), size
 
     def _search(
-        self, users: Column, n: int, rank_by: Ranking, describe: Callable[[Array, Array], list[T]]
+        self, users: Column, n: int, rank_by: Ranking, describe: Callable[[Population, Array, Array], list[T]]
     ) -> list[T]:
         """`describe` takes user numbers and their neighbors' estimates, and gives something for each user."""
         require_range("n", n, 1, MAX_NEIGHBORS)
@@ -322,11 +345,9 @@ class Queries:
         batch = max(64, _BATCH * 20 // max(20, n if rank_by == "jaccard" else POOL * n))
         rows: list[T] = []
         for first in range(0, names.size, batch):
-            with self._reading() as population:
-                known = self._known(IdColumn(names.offsets[first : first + batch + 1], names.data))
-                rows += chain(*population.map_neighbors(describe, known, n, rank_by))
+            with self._comparing() as population:
+                known = known_users(
+                    population, IdColumn(names.offsets[first : first + batch + 1], names.data)
+                )
+                rows += chain(*population.map_neighbors(partial(describe, population), known, n, rank_by))
         return rows
-
-    def _described(self, users: Array, estimates: Array) -> list[list[Neighbor]]:
-        more = cosine_and_hamming(self._population.profiles, users, estimates)
-        return as_lists(Neighbor, estimates, self._population.users.ids, *more)

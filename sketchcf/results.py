@@ -26,6 +26,10 @@ class UnknownUserError(KeyError):
         return f"unknown user {self.args[0]!r}"
 
 
+class ShardUnavailable(Exception):
+    """Nothing is computed from only some of the shards."""
+
+
 class Likeness(msgspec.Struct, frozen=True, gc=False):
     """A neighbor as it is published. A correlation is None under two shared items or constant ratings."""
 

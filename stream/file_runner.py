@@ -11,6 +11,7 @@ import numpy as np
 from sketchcf.events import ERASE, NEVER, Events
 from sketchcf.population import is_ample, sketch_batch
 from sketchcf.results import NeighborList
+from sketchcf.shards import Everyone
 from sketchcf.sketch import SLICE, Batch
 from stream.errors import StreamError
 from stream.settings import ListSettings
@@ -131,7 +132,7 @@ class FileRunner:
         return msgspec.json.encode(NeighborList(key.decode(), []))
 
     def _new_matcher(self) -> Matcher:
-        matcher = Matcher(self._population, replace(self._lists, min_interval="0s"), partitions=1)
+        matcher = Matcher(Everyone(self._population), replace(self._lists, min_interval="0s"), partitions=1)
         for published in (
             self._state.store.scan(PAIRS, SLICE) if self._form == "pairs" else self._written.scan()
         ):

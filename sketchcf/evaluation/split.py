@@ -11,7 +11,7 @@ from sketchcf.events.id_table import IdTable
 from sketchcf.events.times import LATEST, NEVER
 from sketchcf.kernels.arrays import group_by
 from sketchcf.kernels.compiled import Array
-from sketchcf.population.scale import scale_of
+from sketchcf.population.scale import Extremes, scale_of
 
 
 class Split(NamedTuple):
@@ -65,7 +65,7 @@ def scale_of_ratings(ratings: Events) -> tuple[float, float]:
     """The lowest and highest rating that is not wild."""
     order, offsets = group_by(*numbered(ratings.users))
     values = ratings.ratings[order]
-    return scale_of(np.minimum.reduceat(values, offsets[:-1]), np.maximum.reduceat(values, offsets[:-1]))
+    return scale_of(*(Extremes.of(end.reduceat(values, offsets[:-1])) for end in (np.minimum, np.maximum)))
 
 
 def without_wild(ratings: Array, scale: tuple[float, float]) -> Array:

@@ -8,4 +8,4 @@ from sketchcf.population.population import POOL, Population
 from sketchcf.population.sketching import is_ample, sketch_batch
 from sketchcf.population.slicing import paced
 from sketchcf.similarity.estimates import ESTIMATE, NOBODY, no_estimates, shrunk
-from sketchcf.similarity.listing import DECIMALS, as_pairs
+from sketchcf.similarity.listing import DECIMALS, Names, as_pairs

@@ -1,6 +1,6 @@
 """What the profiles say of each item and of ratings as a whole, kept current as they change."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from sketchcf.index.derived import Maintained
 from sketchcf.kernels.arrays import first_at_least, grown, offsets_of
 from sketchcf.kernels.compiled import Array, inlined, kernel
 from sketchcf.population.population import Population
-from sketchcf.population.scale import scale_of
+from sketchcf.population.scale import Extremes, scale_of
 from sketchcf.sketch.hashing import Family, position_values
 from sketchcf.sketch.profiles import Profiles, grades_of, items_of, level_of, levels_of
 
@@ -18,13 +18,15 @@ _USER_DAMPING, _ITEM_DAMPING = 5.0, 5.0
 _SLOPE_DAMPING = 12.0
 # Over an item's raters: their count, how far they rated it above their own damped mean, and how much
 # of that mean is the global one. Keeping the last apart lets the global mean move without a rebuild.
-_SUMS = np.dtype([("raters", "i8"), ("excess", "f8"), ("global_share", "f8")], align=True)
+SUMS = np.dtype([("raters", "i8"), ("excess", "f8"), ("global_share", "f8")], align=True)
 _THETA_BINS = 1024
-_BIN = np.dtype([("users", "i8"), ("sizes", "i8")])
+BIN = np.dtype([("users", "i8"), ("sizes", "i8")])
 # A heavy user is taken to rate an item at most this many times as often as those in whose sketches it shows.
 _MOST_EAGER = 32
 # Sums that once held a rating this many times larger than any present one have lost digits.
 _TOLERATED_PEAK = 1024
+
+Scale: TypeAlias = tuple[float, float]  # the lowest and the highest rating
 
 
 class Baseline(NamedTuple):
@@ -82,10 +84,24 @@ class _LowerBins(NamedTuple):
     smallness: Array  # ascending: the largest mean size from this bin on, negated
 
 
+class PartialTotals(NamedTuple):
+    """One shard's totals. Those on one scale add up."""
+
+    scale: Scale
+    lows: Extremes
+    highs: Extremes
+    sums: Array  # by item
+    bins: Array
+    total: float  # of all ratings
+    squares: float
+    entries: int
+
+
 class ItemTotals(Maintained):
     def __init__(self, population: Population) -> None:
         self._population = population
         self._cutoffs = np.zeros(0)
+        self._common_scale: Scale | None = None  # of all shards
         self._count_everyone()
 
     @property
@@ -144,20 +160,47 @@ class ItemTotals(Maintained):
         items = np.flatnonzero(self._grown().sums["raters"])
         return items, self.raters(items).astype(float) / self._population.size
 
+    def as_part(self, common_scale: Scale | None) -> PartialTotals:
+        if common_scale not in (None, self._common_scale):
+            self._common_scale, self._scale_is_current = common_scale, False
+        if not self._scale_is_current:
+            self._rescale()
+        sums, bins = self._grown().sums[: self._population.items.size].copy(), self._tallies.bins.copy()
+        lows, highs = self._extremes()
+        return PartialTotals(self._scale, lows, highs, sums, bins, self._total, self._squares, self._entries)
+
+    def add_part(self, part: PartialTotals, items: Array) -> None:
+        """For a population that has no profiles of its own. `items` has the numbers of the part's."""
+        sums, _, _, bins = self._grown()
+        for field in SUMS.names or ():
+            sums[field][items] += part.sums[field]
+        for field in BIN.names or ():
+            bins[field] += part.bins[field]
+        self._scale = part.scale
+        self._total += part.total
+        self._squares += part.squares
+        self._entries += part.entries
+
     def _count_everyone(self) -> None:
         lows, highs = np.zeros((2, 0), np.float32)
-        self._tallies = _Tallies(np.zeros(0, _SUMS), lows, highs, np.zeros(_THETA_BINS + 1, _BIN))
+        self._tallies = _Tallies(np.zeros(0, SUMS), lows, highs, np.zeros(_THETA_BINS + 1, BIN))
         self._total, self._squares, self._entries = 0.0, 0.0, 0
         members = self._population.members()
         _note_extremes(self._population.profiles, members, self._grown())
-        self._scale = self._present_scale() if len(members) else (0.0, 0.0)
+        self._scale = self._present_scale()
         self._peak = max(map(abs, self._scale))
         self._tally(members, 1)
         self._scale_is_current = True
 
-    def _present_scale(self) -> tuple[float, float]:
+    def _extremes(self) -> tuple[Extremes, Extremes]:
         present = ~np.isnan(self._tallies.lows)
-        return scale_of(self._tallies.lows[present], self._tallies.highs[present])
+        return Extremes.of(self._tallies.lows[present]), Extremes.of(self._tallies.highs[present])
+
+    def _present_scale(self) -> Scale:
+        if self._common_scale:
+            return self._common_scale
+        lows, highs = self._extremes()
+        return scale_of(lows, highs) if len(lows.users) else (0.0, 0.0)
 
     def _rescale(self) -> None:
         """Sums hold ratings as cut to the scale. When that moves, those whom it cuts are counted again."""
@@ -222,7 +265,8 @@ def _estimate_raters(
             factor = _raters_for_each_shown(lower, first, shown)
             if is_rare:
                 if_rare[first] = factor
-        raters[i] = min(shown * factor, everyone)
+        # A neighbor from another shard may hold an item that is newer than the totals.
+        raters[i] = min(max(shown * factor, 1), everyone)
 
 
 @kernel

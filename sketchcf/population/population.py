@@ -74,6 +74,7 @@ class Population:
         self.table = ProfileTable(sketch.k * self.sketcher.rules.positional)
         self.trend = Trend()
         self.size = 0  # users with a live entry
+        self.loads = 0  # counts the changes taken in
         self._derived: dict[Callable[..., Derived], Derived] = {}
         self._items_in_use = 0  # at the last count
         self._attached: KeyedByUser | None = None
@@ -146,6 +147,7 @@ class Population:
             self.window.follow(change, partition)
         with self.lock:
             users = self.number(change.users)
+            self.loads += 1
             self.trend.replace(users, change.latest, self.users.size)
             self.sketcher.trend_floor = self.trend.floor
             rows = self.table.differing(users, change.profiles)
@@ -212,7 +214,7 @@ class Population:
         np.maximum.at(self.table.guards, users, guards)
 
     def search(
-        self, users: Array, n: int, listed: Array, forward: Array | bool = True, reverse: bool = False
+        self, users: Array, n: int, listed: Array | None, forward: Array | bool = True, reverse: bool = False
     ) -> Found:
         """The n best by overlap of those users who are flagged `forward`. See `Index.search`."""
         floors = np.where(forward, 0.0, 2.0)  # which no score reaches
@@ -227,39 +229,32 @@ class Population:
             threads=self.threads,
         )
 
-    def compare(self, users: Array, others: Array) -> Array:
-        """Estimates between each of `users` and their row of `others`."""
+    def compare(self, users: Array, others: Array, outsiders: Profiles | None = None) -> Array:
+        """Estimates between each of `users`, who may be rows of `outsiders`, and their row of `others`."""
+        askers, k = outsiders or self.profiles, self.sketch_settings.k
         estimates = np.zeros(others.shape, ESTIMATE)
         estimates["user"] = others
 
         def fill(some: slice) -> None:
-            estimate(self.profiles, users[some], estimates[some], self.items.size, self.sketch_settings.k)
+            estimate(askers, users[some], self.profiles, estimates[some], self.items.size, k)
 
         rows = max(1, _ESTIMATES_AT_ONCE // max(1, others.shape[1]))
         spread(fill, len(users), self.threads, most=max(1, len(users)), least=rows)
         return estimates
 
-    def neighbors(self, users: Array, n: int, rank_by: Ranking, listed: Array | None = None) -> Array:
-        """Each user's n best, as a row of estimates. Users who are `listed` win ties in overlap."""
+    def neighbors(self, users: Array, n: int, rank_by: Ranking) -> Array:
+        """Each user's n best, as a row of estimates."""
         # NumPy copies bytes ten times as fast as it does fields.
-        parts = self.map_neighbors(lambda _, estimates: estimates.view(np.uint8), users, n, rank_by, listed)
+        parts = self.map_neighbors(lambda _, estimates: estimates.view(np.uint8), users, n, rank_by)
         return np.concatenate(parts).view(ESTIMATE) if parts else np.empty((0, n), ESTIMATE)
 
     def map_neighbors(
-        self,
-        use: Callable[[Array, Array], T],
-        users: Array,
-        n: int,
-        rank_by: Ranking,
-        listed: Array | None = None,
+        self, use: Callable[[Array, Array], T], users: Array, n: int, rank_by: Ranking
     ) -> list[T]:
         """What `use` makes of some users and their `neighbors`, part by part, while other threads work on."""
         by_overlap = rank_by == "jaccard"
-        # A pool must not depend on what was listed, or a restart would choose anew.
-        width, listed = (n, listed) if by_overlap else (POOL * n, None)
-        found = self.index.search(
-            self.profiles, users, width, selves=users, listed=listed, threads=self.threads
-        )
+        width = n if by_overlap else POOL * n
+        found = self.index.search(self.profiles, users, width, selves=users, threads=self.threads)
 
         def finish(some: slice) -> T:
             estimates = self.compare(users[some], found.users[some])

@@ -6,6 +6,8 @@
 3. The rating below that gap is the top of the scale. Its bottom comes from the lowest ratings likewise.
 """
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from sketchcf.kernels.compiled import Array
@@ -16,21 +18,42 @@ _TRUSTED = 0.95
 _GAP, _GAP_AMONG_FEW = 2.0, 20.0
 
 
-def scale_of(lows: Array, highs: Array) -> tuple[float, float]:
-    """The lowest and highest rating that is not wild. Takes each user's extremes, for one user or more."""
-    depths, highs = np.sort(-lows), np.sort(highs)
+class Extremes(NamedTuple):
+    """How many users have each rating as their highest, or as their lowest."""
+
+    ratings: Array  # ascending
+    users: Array
+
+    @classmethod
+    def of(cls, ratings: Array) -> Self:
+        return cls(*np.unique(ratings, return_counts=True))
+
+    @classmethod
+    def merged(cls, parts: list[Self]) -> Self:
+        ratings, places = np.unique(np.concatenate([it.ratings for it in parts]), return_inverse=True)
+        return cls(ratings, np.bincount(places, np.concatenate([it.users for it in parts])).astype(np.int64))
+
+    def at(self, places: Array | int) -> Array:
+        """The ratings of the users in these places, in ascending order."""
+        return self.ratings[np.searchsorted(np.cumsum(self.users), places, "right")]
+
+
+def scale_of(lows: Extremes, highs: Extremes) -> tuple[float, float]:
+    """The lowest and highest rating that is not wild. There must be one user or more."""
+    depths = Extremes(-lows.ratings[::-1], lows.users[::-1])
     lowest, highest = -_last_tame(depths, highs), _last_tame(highs, depths)
     # Through text, so that a stored 0.3 bounds predictions at 0.3 and not at 0.30000001.
     return float(str(lowest)), float(str(highest))
 
 
-def _last_tame(extremes: Array, opposites: Array) -> np.float32:
-    """Both are ascending, and point away from the middle of the scale."""
-    count = len(extremes)
+def _last_tame(extremes: Extremes, opposites: Extremes) -> np.float32:
+    """Both point away from the middle of the scale."""
+    count = int(extremes.users.sum())
     middle, trusted = count // 2, int(_TRUSTED * (count - 1))
-    steps = middle + np.flatnonzero(extremes[middle:-1] != extremes[middle + 1 :])
-    gaps = extremes[steps + 1].astype(float) - extremes[steps]
-    usual = np.maximum(abs(extremes[np.minimum(steps, trusted)]), abs(opposites[middle]))
+    steps = np.cumsum(extremes.users[:-1]) - 1  # the place of the last user before each gap
+    gaps = np.diff(extremes.ratings.astype(float))
+    usual = np.maximum(abs(extremes.at(np.minimum(steps, trusted))), abs(opposites.at(middle)))
     usual[usual == 0] = 1
-    wide = steps[gaps > usual * (_GAP * np.sqrt(count - 1 - steps) + _GAP_AMONG_FEW / (steps + 1))]
-    return np.float32(extremes[wide[0] if len(wide) else -1])
+    is_wide = gaps > usual * (_GAP * np.sqrt(count - 1 - steps) + _GAP_AMONG_FEW / (steps + 1))
+    wide = np.flatnonzero(is_wide & (steps >= middle))
+    return np.float32(extremes.ratings[wide[0] if len(wide) else -1])

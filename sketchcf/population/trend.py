@@ -51,13 +51,19 @@ class Trend:
     def shares(self, items: int, ratings: int) -> tuple[Array, int]:
         """By item number, among this many ratings in all. Also gives the half-life."""
         half_life = min(max(int(_HALF_LIFE_SHARE * ratings), _SHORTEST), _LONGEST)
+        shares = np.zeros(items)
+        _share_out(self.latest(_HALVINGS * half_life), 0.5 ** (1 / half_life), shares)
+        return shares, half_life
+
+    def latest(self, count: int = _HALVINGS * _LONGEST + 1) -> Array:
+        """Up to this many, the oldest first. Of those that share a time, it has all or none."""
         held = self._ratings[: self._count]
         if not self._is_sorted:
             held[:] = held.take(np.argsort(held["time"], kind="stable"))  # quick, as most are in order
             self._is_sorted = True
-        shares = np.zeros(items)
-        _share_out(held[-_HALVINGS * half_life :], 0.5 ** (1 / half_life), shares)
-        return shares, half_life
+        if len(held) <= count:
+            return held
+        return held[-count:][held["time"][-count:] > held["time"][-count - 1]]
 
     def _raise_floor(self, ratings: Array) -> None:
         self.floor = max(self.floor, int(np.partition(ratings["time"], -_KEPT - 1)[-_KEPT - 1]))
@@ -81,6 +87,9 @@ def _replace(ratings: Array, count: int, changed: Array, users: Array, latest: A
 @kernel
 def _share_out(ratings: Array, fading: float, shares: Array) -> None:
     weight = (1 - fading) / (1 - fading ** len(ratings))  # so that they add up to 1
+    given = weight
     for place in range(len(ratings) - 1, -1, -1):
-        shares[ratings[place].item] += weight
+        shares[ratings[place].item] += given
         weight *= fading
+        if place and ratings[place - 1].time < ratings[place].time:  # or the order of arrival would count
+            given = weight

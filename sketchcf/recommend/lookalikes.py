@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from fractions import Fraction
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -22,7 +24,34 @@ _HOLD_OUT_EVERY = 5
 # An item gives the seeds away if this share of them hold it, and they are this share of its holders.
 _OF_SEEDS, _OF_HOLDERS = 0.5, 0.9
 _FEWEST_AT_ONCE = 256  # users whose nearest seed is sought
-_NO_NAMES = IdColumn.blank(0)
+NO_NAMES = IdColumn.blank(0)
+
+
+class Scored(NamedTuple):
+    """Users by name, since numbers do not outlast a hold of the lock."""
+
+    users: IdColumn
+    scores: Array  # NaN for none
+    priorities: Array
+
+    @classmethod
+    def everyone_but(cls, reading: Reading, seeds: IdColumn) -> Self:
+        """Without scores yet."""
+        with reading() as population:
+            others = np.setdiff1d(population.members(), present(population, seeds), assume_unique=True)
+            priorities = population.profiles.heads["priority"][others].astype(np.int64)
+            return cls(population.users.ids.take(others), np.full(len(others), np.nan), priorities)
+
+    @classmethod
+    def concat(cls, parts: list[Self]) -> Self:
+        users, scores, priorities = zip(*parts, strict=True)
+        return cls(IdColumn.concat(users), np.concatenate(scores), np.concatenate(priorities))
+
+    def best(self, n: int | None = None) -> Self:
+        """Those who have a score, the highest first. The lower priority wins a tie."""
+        rows = np.flatnonzero(~np.isnan(self.scores))
+        rows = rows[np.lexsort((self.priorities[rows], -self.scores[rows]))[:n]]
+        return type(self)(self.users.take(rows), self.scores[rows], self.priorities[rows])
 
 
 def audience_size(n: int | str, users: int) -> int:
@@ -40,12 +69,18 @@ def audience_size(n: int | str, users: int) -> int:
 
 
 def find_lookalikes(
-    reading: Reading, seeds: IdColumn, n: int, by: Resemblance, ignored: IdColumn = _NO_NAMES
+    reading: Reading, seeds: IdColumn, n: int, by: Resemblance, ignored: IdColumn = NO_NAMES
 ) -> list[Lookalike]:
     """The seeds must be distinct. `ignored` items get no weight."""
     if by == "nearest":
         return closest_to_seeds(reading, seeds, n)
-    others, scores = _ranked(reading, seeds, ignored)
+    traits = fit_traits(reading, seeds, ignored)
+    return audience_of(reading, seeds, ranked_by(traits, reading, seeds), n) if traits else []
+
+
+def audience_of(reading: Reading, seeds: IdColumn, ranked: Scored, n: int) -> list[Lookalike]:
+    """The first n who have a nearest seed."""
+    others, scores, _ = ranked
     audience: list[Lookalike] = []
     first = 0
     # Some may have no nearest seed: they have changed since, or under k-hash no position collides.
@@ -65,31 +100,33 @@ def find_lookalikes(
     return audience[:n]
 
 
-def _ranked(reading: Reading, seeds: IdColumn, ignored: IdColumn) -> tuple[IdColumn, Array]:
-    """The other users who share an item with a seed, best first, and their scores."""
+def fit_traits(reading: Reading, seeds: IdColumn, ignored: IdColumn) -> Traits | None:
     with reading() as population:
         own = present(population, seeds)
         others = np.setdiff1d(population.members(), own, assume_unique=True)
         if not len(own) or not len(others):
-            return _NO_NAMES, np.zeros(0)
+            return None
         sample = Sample.of(population, own, others, ignored)
-        names, priorities = population.users.ids.take(others), population.profiles.heads["priority"][others]
-    traits = Traits.of(sample)
-    scores = np.full(names.size, np.nan)
-    for some in paced(names.size, least=2**15, most=2**20):
+    return Traits.of(sample)
+
+
+def ranked_by(traits: Traits, reading: Reading, seeds: IdColumn) -> Scored:
+    """The other users who share an item with a seed."""
+    others = Scored.everyone_but(reading, seeds)
+    for some in paced(others.users.size, least=2**15, most=2**20):
         rows = np.arange(some.start, some.stop)
         with reading() as population:
-            users = population.find(names.take(rows))
-            scores[rows[users != NOBODY]] = traits.scores(population, users[users != NOBODY])
-    rows = np.flatnonzero(~np.isnan(scores))
-    rows = rows[np.lexsort((priorities[rows], -scores[rows]))]
-    return names.take(rows), scores[rows]
+            users = population.find(others.users.take(rows))
+            others.scores[rows[users != NOBODY]] = traits.scores(population, users[users != NOBODY])
+    return others.best()
 
 
-def measure_lift(reading: Reading, seeds: IdColumn, n: int, by: Resemblance) -> Lift | None:
+def measure_lift(
+    reading: Reading, seeds: IdColumn, find: Callable[[IdColumn, IdColumn], list[Lookalike]]
+) -> Lift | None:
     """Hold out a fifth of the seeds, build the audience from the rest, and count them in it.
 
-    The seeds must be in an order that says nothing about them.
+    The seeds must be in an order that says nothing about them. `find` takes seeds, and items to ignore.
     """
     with reading() as population:
         users = present(population, seeds)
@@ -99,7 +136,7 @@ def measure_lift(reading: Reading, seeds: IdColumn, n: int, by: Resemblance) -> 
         kept, held_out = (population.users.ids.take(some) for some in (users[~held], users[held]))
         giveaways, candidates = _giveaways(population, users), population.size - kept.size
     pause()
-    audience = find_lookalikes(reading, kept, n, by, giveaways)
+    audience = find(kept, giveaways)
     wanted = set(held_out.to_text())
     found = sum(each.user in wanted for each in audience)
     by_chance = len(wanted) * len(audience) / candidates

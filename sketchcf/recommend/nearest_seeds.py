@@ -50,13 +50,17 @@ class _Leaders:
         return [Lookalike(user, score, seed) for user, (score, _, _, seed) in ranked]
 
 
-def closest_to_seeds(reading: Reading, seeds: IdColumn, n: int) -> list[Lookalike]:
-    """The seeds must be distinct. One who leaves during the search is passed over from then on."""
+def closest_to_seeds(reading: Reading, seeds: IdColumn, n: int, few: bool | None = None) -> list[Lookalike]:
+    """The seeds must be distinct. One who leaves during the search is passed over from then on.
+
+    If they are `few`, each seed's list is searched. Otherwise each of the members is.
+    """
     leaders = _Leaders(n)
     with reading() as population:
         # A seed's own list may start with all the other seeds.
         depth = min(n + seeds.size, max(population.size, 1))
-        few = seeds.size * depth <= 32 * population.size and depth <= _DEEPEST
+        if few is None:
+            few = seeds.size * depth <= 32 * population.size and depth <= _DEEPEST
     if few:
         _search_from_seeds(reading, seeds, depth, leaders)
     else:

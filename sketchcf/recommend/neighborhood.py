@@ -1,7 +1,7 @@
 """Finding someone's neighbors, and gathering their ratings as a small sparse matrix.
 
 Every method that recommends starts here. The matrix has a row for each neighbor, and a column for
-each item that one of them holds. It is a copy, so it could as well be put together from several shards.
+each item that one of them holds.
 """
 
 from typing import NamedTuple, Self
@@ -18,6 +18,7 @@ from sketchcf.sketch.profiles import Profiles, ask_for_items, grades_of, items_o
 
 # A search goes deeper, this many times over, while under this share of the wanted neighbors are of use.
 _DEEPER, _ENOUGH = 4, 0.25
+_DEEPEST = 102_400  # past so many users with nothing new, popular items will do
 # It looks this far for the raters of a few allowed items. Anyone further off says little of the subject.
 _DEEPEST_FOR_ALLOWED = 6400
 # Of the neighbors in whose sketches an item cannot show, this share still counts as not having it.
@@ -60,7 +61,7 @@ def nearest_with_news(
             depth = min(depth * _DEEPER, deepest)
             users = nearest(population, subject, depth)[0]
 
-    neighbors = holders(new, enough, population.size)[:n]
+    neighbors = holders(new, enough, min(population.size, _DEEPEST))[:n]
     enough = min(enough, len(neighbors) // 2)
     further = holders(allowed, enough, _DEEPEST_FOR_ALLOWED)[:enough]
     return np.array([*dict.fromkeys(neighbors.tolist() + further.tolist())], np.int64)

@@ -34,9 +34,9 @@ def no_estimates(shape: tuple[int, ...]) -> Array:
     return estimates
 
 
-def estimate(profiles: Profiles, rows: Array, estimates: Array, items: int, k: int) -> None:
+def estimate(askers: Profiles, rows: Array, others: Profiles, estimates: Array, items: int, k: int) -> None:
     """Fill in a table whose users are set: row i compares `rows[i]` with each, and NOBODY may end it."""
-    _estimate(profiles, rows, np.zeros(items, np.uint16), Paired.of_size(k), estimates)
+    _estimate(askers, rows, others, np.zeros(items, np.uint16), Paired.of_size(k), estimates)
 
 
 def shrunk(estimates: Array, correlation: str) -> Array:
@@ -100,16 +100,16 @@ def pair_up(item_levels: Array, others: Profiles, other: Any, paired: Paired) ->
 
 
 @inlined
-def _look_ahead(profiles: Profiles, rows: Array, estimates: Array, i: int) -> None:
+def _look_ahead(askers: Profiles, rows: Array, profiles: Profiles, estimates: Array, i: int) -> None:
     """Ask for the next row's profiles, and for the heads of the one after."""
     near, far = min(i + 1, len(rows) - 1), min(i + 2, len(rows) - 1)
-    prefetch(profiles.heads, rows[far])
+    prefetch(askers.heads, rows[far])
     for result in estimates[far][:_FETCHED_AHEAD]:
         if result.user == NOBODY:
             break
         prefetch(profiles.heads, result.user)
     if rows[near] != rows[i]:
-        ask_for_items(profiles, rows[near])
+        ask_for_items(askers, rows[near])
     for result in estimates[near][:_FETCHED_AHEAD]:
         if result.user == NOBODY:
             break
@@ -118,22 +118,24 @@ def _look_ahead(profiles: Profiles, rows: Array, estimates: Array, i: int) -> No
 
 
 @kernel
-def _estimate(profiles: Profiles, rows: Array, item_levels: Array, paired: Paired, estimates: Array) -> None:
+def _estimate(
+    askers: Profiles, rows: Array, profiles: Profiles, item_levels: Array, paired: Paired, estimates: Array
+) -> None:
     for i in range(len(rows)):
-        head = profiles.heads[rows[i]]
-        _look_ahead(profiles, rows, estimates, i)
+        head = askers.heads[rows[i]]
+        _look_ahead(askers, rows, profiles, estimates, i)
         if i == 0 or rows[i] != rows[i - 1]:
-            focus(profiles, rows[i], item_levels)
+            focus(askers, rows[i], item_levels)
         for result in estimates[i]:
             if result.user == NOBODY:
                 break
             other = profiles.heads[result.user]
             shared = pair_up(item_levels, profiles, result.user, paired)
             result.shared, result.exact = shared, head.theta == 1 and other.theta == 1
-            result.jaccard = jaccard(profiles, rows[i], profiles, result.user, shared)
+            result.jaccard = jaccard(askers, rows[i], profiles, result.user, shared)
             result.kendall = result.spearman = np.nan
             if shared > 1:
                 result.kendall = kendall(paired, shared, signed(head.grades), signed(other.grades))
                 result.spearman = spearman(paired, shared, signed(head.grades), signed(other.grades))
         if i + 1 < len(rows) and rows[i + 1] != rows[i]:
-            unfocus(profiles, rows[i], item_levels)
+            unfocus(askers, rows[i], item_levels)

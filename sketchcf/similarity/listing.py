@@ -1,7 +1,7 @@
 """Tables of estimates as lists of result objects."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from sketchcf.results import Likeness, NeighborList, Pair
 from sketchcf.similarity.estimates import NOBODY
 
 DECIMALS = 6
+
+
+class Names(Protocol):
+    """IDs by user number."""
+
+    def take(self, rows: Array, /) -> IdColumn: ...
 
 
 def as_lists(kind: type[Any], estimates: Array, names: IdColumn, *more: Array) -> list[list[Any]]:
@@ -30,7 +36,7 @@ def as_records(users: Array, estimates: Array, names: IdColumn) -> list[Neighbor
     )
 
 
-def as_pairs(users: Array, estimates: Array, names: IdColumn) -> list[Pair]:
+def as_pairs(users: Array, estimates: Array, names: Names) -> list[Pair]:
     """Output records of the form `pairs`, one for each user and estimate."""
     return list(map(Pair, names.take(users).to_text(), *_columns(_rounded(estimates), names)))
 
@@ -42,7 +48,7 @@ def _rounded(estimates: Array) -> Array:
     return rounded
 
 
-def _columns(estimates: Array, names: IdColumn) -> list[list[Any]]:
+def _columns(estimates: Array, names: Names) -> list[list[Any]]:
     return [
         names.take(estimates["user"]).to_text(),
         estimates["jaccard"].tolist(),

@@ -60,6 +60,13 @@ class Profiles(NamedTuple):
         _build(sketches, family, rules.k, Minima.of_size(signature_length), *scratch, profiles)
         return profiles
 
+    def take(self, rows: Array) -> Self:
+        """A copy of these rows, without gaps."""
+        heads, words = np.zeros(len(rows), PROFILE_HEAD), np.empty(_total_length(self, rows), np.uint32)
+        taken = self.over(heads, words, self.signature_length)
+        _put(taken, 0, np.arange(len(rows)), self, rows, True)
+        return taken
+
 
 @inlined
 def items_of(profiles: Profiles, user: int) -> Array:

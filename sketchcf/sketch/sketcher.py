@@ -83,6 +83,11 @@ class Sketcher:
             users = IdColumn.of_bytes([name or next(earlier) for name in names])
         return self.change(list(stored), stored, sketches._replace(users=users))
 
+    def profiles_of(self, stored: Sequence[bytes | None]) -> tuple[IdColumn, Profiles]:
+        """For records that are not to be kept. The ID of a user who is gone is empty."""
+        sketches = self.decode(stored)
+        return sketches.users, Profiles.of(sketches, self.items.family, self.rules)
+
     def decode(self, stored: Sequence[bytes | None]) -> Sketches:
         return records.decode(stored, self.items, self._number, self.rules)
 

@@ -18,12 +18,21 @@ class Window:
         self._span = seconds * SECOND
         self._leaders: dict[bytes, int] = {}
         self._bar = NEVER  # the lowest of the leaders' times, once there are enough of them
+        self._other_shards: list[int] = []  # their leaders' times
         self._oldest: dict[bytes, int] = {}
         self._queues: dict[int, list[tuple[int, bytes]]] = defaultdict(list)
 
     def horizon(self) -> int:
         """Ratings dated at or before this have left the window. It never runs ahead of the real time."""
-        return max(min(self._bar, time.time_ns()) - self._span, NEVER)
+        times = sorted([*self.leading_times(), *self._other_shards, *[NEVER] * QUORUM])
+        return max(min(times[-QUORUM], time.time_ns()) - self._span, NEVER)
+
+    def leading_times(self) -> list[int]:
+        return list(self._leaders.values())
+
+    def hear_of(self, other_shards: list[int]) -> None:
+        """Takes the leading times of all other shards."""
+        self._other_shards = other_shards
 
     def follow(self, change: Change, partition: int) -> None:
         queue = self._queues[partition]

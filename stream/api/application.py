@@ -15,7 +15,7 @@ from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from sketchcf.results import UnknownUserError
+from sketchcf.results import ShardUnavailable, UnknownUserError
 from sketchcf.sketch import FormatError
 from stream.api.backend import Backend
 from stream.api.guard import DOCUMENT_PATH
@@ -114,6 +114,8 @@ def _answer(route: Route, backend: Backend, asked: dict[str, Any]) -> Response:
         raise Refusal(500, cause) from None
     except ValueError as error:
         raise _bad_request(error) from None
+    except ShardUnavailable as error:
+        unavailable(str(error))
     except StreamError:
         unavailable("the state cannot be read")
 

@@ -28,6 +28,7 @@ _COMMANDS = {
     "evaluate": "evaluate",
     "topics": "worker",
     "resume-input": "worker",
+    "reshard": "worker",
 }
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from matplotlib.figure import Figure
 
-from sketchcf.evaluation.report import TOP, Foresight, Measures, Report
+from sketchcf.evaluation import TOP, Foresight, Measures, Report
 
 # Each method with its figure, if it has one.
 Panel: TypeAlias = Sequence[tuple[Measures | Foresight, float | None]]

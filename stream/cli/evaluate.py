@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, get_args
 import click
 import msgspec
 
-from sketchcf.evaluation.report import MAX_EVENTS, NEIGHBORS, TOP, EvaluationSettings, Replay, Report
+from sketchcf.evaluation import MAX_EVENTS, NEIGHBORS, TOP, EvaluationSettings, Replay, Report
 from sketchcf.settings import HashFamily, Scheme, SketchSettings
 from stream.cli.options import option, options_of
 from stream.cli.tables import json_option, print_json, print_table
@@ -68,7 +68,7 @@ def evaluate(
     """Measure accuracy and size on your own ratings, for several k."""
     if plot:
         _check_plot(plot)
-    from sketchcf.evaluation.run import evaluate as measure
+    from sketchcf.evaluation import evaluate as measure
 
     try:
         sketch = SketchSettings(scheme=scheme, hash_family=hash_family, hash_key=hash_key)

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 import msgspec
+from click.core import ParameterSource
 
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.api.settings import ApiSettings
@@ -97,3 +98,18 @@ def resume_input(cluster: ClusterSettings, names: TopicSettings) -> None:
         click.echo(f"{topic} partition {number}: reading goes on from offset {offset}")
     if not moved:
         click.echo("no input is missing; nothing was changed")
+
+
+@click.command()
+@options_of(ClusterSettings, "cluster")
+@options_of(TopicSettings, "names")
+def reshard(cluster: ClusterSettings, names: TopicSettings) -> None:
+    """Change the number of shards to --shards. Stop the workers first."""
+    from stream.deployment import resharding
+    from stream.kafka.cluster import Cluster
+
+    if click.get_current_context().get_parameter_source("shards") == ParameterSource.DEFAULT:
+        raise click.UsageError("give the new number as --shards")
+    before = resharding.reshard(Cluster(cluster), names)
+    change = "as before" if before == names.shards else f"in place of {before}"
+    click.echo(f"{names.name} has --shards {names.shards}, {change}. Start the workers with that")

@@ -25,23 +25,31 @@ from stream.kafka.topics import DEFAULT_PARTITIONS, check_topics, largest_messag
 from stream.kafka.transactions import Transactions
 from stream.observability.metrics import Metrics
 from stream.settings import ListSettings
+from stream.steps.partitioning import Sharding
 
 RESUME = "to go on with what the topic holds now, stop all workers and run `sketchcf resume-input`"
 
 
 class Deployment:
     def __init__(
-        self, cluster: Cluster, names: TopicSettings, sketch: SketchSettings, lists: ListSettings
+        self,
+        cluster: Cluster,
+        names: TopicSettings,
+        sketch: SketchSettings,
+        lists: ListSettings,
+        shard: int = 0,
     ) -> None:
         """Make the topics that are missing, and refuse any that do not fit these settings."""
         self.cluster, self.names, self.output_form = cluster, names, lists.output_form
         shared = [names.events, names.sketches, names.output]
+        between = [names.exchange, names.slots] if names.shards > 1 else []
         self.topics = cluster.describe(
-            [*names.input, *shared, names.rejected, names.settings, names.progress]
+            [*names.input, *shared, *between, names.rejected, names.settings, names.progress]
         )
         _require_inputs(names, self.topics)
         existing = [self.topics[name].partitions for name in shared if name in self.topics]
         self.partitions = names.partitions or [*existing, DEFAULT_PARTITIONS][0]
+        self.sharding = Sharding(self.partitions, names.shards, shard)
         replicas = names.replication_factor or cluster.usual_replicas
         plans = plan_topics(names, sketch, lists, self.partitions, replicas)
         self.largest_message = largest_message(plans)
@@ -56,6 +64,7 @@ class Deployment:
         check_topics(cluster, plans, self.topics, names.output)
         if not self.settings_topic.record:
             self._check_record(self._record(sketch), sketch)
+        self.owner_group = self.settings_topic.owner_group(shard)
         new = [name for name in names.input if name not in self.settings_topic.inputs]
         self.settings_topic.append(*(_input_start(cluster, name, self.topics[name]) for name in new))
         self._check_inputs(self.topics)
@@ -72,11 +81,35 @@ class Deployment:
     def ends(self, *topics: str, stable: bool) -> Offsets:
         return self.cluster.ends(self.partitions_of(*topics), stable=stable, timeout=ASKING_SECONDS)
 
+    def kept_ends(self, topic: str, *, stable: bool) -> Offsets:
+        """Of this shard's partitions."""
+        partitions = [(topic, number) for number in self.sharding.kept]
+        return self.cluster.ends(partitions, stable=stable, timeout=ASKING_SECONDS)
+
     def reader(self, remedy: str, fetching: Mapping[str, int] | None = None) -> Reader:
         return Reader(self.cluster, self.names.owner_group, remedy, fetching)
 
-    def join(self, group: str, topics: Iterable[str], transactions: Transactions, metrics: Metrics) -> Group:
-        return Group(self.cluster, group, topics, metrics, self._progress, transactions)
+    def join_intake(self, transactions: Transactions, metrics: Metrics) -> Group:
+        return Group(
+            self.cluster, self.names.intake_group, self.names.input, metrics, self._progress, transactions
+        )
+
+    def join_owners(self, transactions: Transactions, metrics: Metrics) -> Group:
+        """The group that deals out this shard's partitions of the events topic."""
+        names = self.names
+        topic = names.slots if names.shards > 1 else names.events
+        stands_for = {(topic, slot): (names.events, number) for slot, number in enumerate(self.sharding.kept)}
+        return Group(
+            self.cluster, self.owner_group, [topic], metrics, self._progress, transactions, stands_for
+        )
+
+    def check_sharding(self) -> None:
+        """Workers of two shardings are in different groups, so neither would fence the other."""
+        if self.settings_topic.has_grown():
+            self.settings_topic.refresh()
+        if self.settings_topic.owner_group(self.sharding.own) != self.owner_group:
+            shards = self.settings_topic.shard_counts[-1]
+            raise StreamError(f"{self.names.name} was resharded; start this worker with --shards {shards}")
 
     def event_starts(self, numbers: Iterable[int], retained: Offsets) -> Offsets:
         """Where to read partitions of the events topic that have no progress."""
@@ -91,6 +124,7 @@ class Deployment:
 
     def check_unchanged(self, timeout: float = ASKING_SECONDS) -> None:
         """librdkafka does not notice a topic that was deleted and made again, so ask."""
+        self.check_sharding()
         now = self.cluster.describe(self.topics, timeout)
         if now.keys() != self.topics.keys():
             # A broker that has just started may not know its topics yet.
@@ -100,9 +134,9 @@ class Deployment:
         self._check_inputs(now)
         for name in self.topics.keys() - set(self.names.input):
             if now.get(name) != self.topics[name]:
-                remedy = (
-                    "restart the worker" if name in (self.names.output, self.names.rejected) else START_ANEW
-                )
+                names = self.names
+                is_replaceable = name in (names.output, names.rejected, names.exchange, names.slots)
+                remedy = "restart the worker" if is_replaceable else START_ANEW
                 raise StreamError(
                     f"the topic {name} was deleted, made again or given more partitions; {remedy}"
                 )
@@ -123,7 +157,13 @@ class Deployment:
             ids = {name: self.topics[name].id for name in (names.events, names.sketches, names.progress)}
             self.settings_topic.append(
                 DeploymentRecord(
-                    fingerprint(sketch), names.output, self.partitions, ids, self.output_form, format=VERSION
+                    fingerprint(sketch),
+                    names.output,
+                    self.partitions,
+                    ids,
+                    self.output_form,
+                    names.shards,
+                    format=VERSION,
                 )
             )
         assert self.settings_topic.record
@@ -145,6 +185,11 @@ class Deployment:
             raise StreamError(
                 f"the topics of {self.names.name} were made with other settings: "
                 f"{'; '.join(filter(None, different))}. Use the same, or another --name and --output"
+            )
+        if (shards := self.settings_topic.shard_counts[-1]) != self.names.shards:
+            raise StreamError(
+                f"{self.names.name} has --shards {shards}, and this worker was given {self.names.shards}. "
+                f"Give it {shards}, or stop all workers and run `sketchcf reshard`"
             )
         for name, recorded in record.topic_ids.items():
             partitions = 1 if name == self.names.progress else record.partitions
@@ -193,13 +238,9 @@ def _input_start(cluster: Cluster, name: str, topic: Topic, replaces: bool = Fal
 
 def resume_input(cluster: Cluster, names: TopicSettings) -> Offsets:
     """Accept that unread input is gone. Returns the partitions whose reading moved, with the new offsets."""
-    topics = cluster.describe([*names.input, names.settings, names.progress])
+    topics = cluster.describe([*names.input, names.progress])
     _require_inputs(names, topics)
-    if (
-        names.settings not in topics
-        or not (settings_topic := SettingsTopic(cluster, names.settings, names.owner_group)).record
-    ):
-        raise StreamError(f"no worker has run under the name {names.name}")
+    settings_topic = SettingsTopic.of_existing(cluster, names)
     if names.progress not in topics:
         raise StreamError(f"the topic {names.progress} does not exist; start a worker first")
     group, progress = names.intake_group, ProgressLog(cluster, names, settings_topic)

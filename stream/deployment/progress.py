@@ -8,7 +8,7 @@ A group's offsets will not do alone: they expire, and they outlive the topics of
 """
 
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import closing, suppress
 
 import msgspec
@@ -22,8 +22,9 @@ from stream.kafka.settings import TopicSettings
 from stream.kafka.transactions import Aborted, Records, Transactions
 from stream.observability.metrics import Metrics
 
-# Each partition's mark has an offset for every partition, and goes with every commit.
-MOST_MARKED_PARTITIONS = 64
+# Each partition's mark has an offset for every partition, and goes with every commit. A broker takes 4 kB
+# with a group's offset.
+MOST_MARKED_PARTITIONS, MOST_MARKED_OFFSETS = 256, 64 * 64
 
 
 class Mark(msgspec.Struct):
@@ -70,6 +71,13 @@ class ProgressLog:
                 found[partition] = Progress("", it.offset)
         return found
 
+    def preserve(self, committed: dict[Partition, TopicPartition]) -> None:
+        """Copy to the topic what only a group knows, as in a deployment of format 1. No worker may run."""
+        only_there = {it: own.offset for it, own in self.in_group(committed).items() if not own.origin}
+        self._cluster.write(
+            self._names.progress, [(_key(it), self.encode(it, at, None)) for it, at in only_there.items()]
+        )
+
     def own(self, partition: Partition, value: bytes | str | None) -> Progress | None:
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             progress = msgspec.json.decode(value or "", type=Progress)
@@ -102,8 +110,9 @@ class Group(Membership):
         metrics: Metrics,
         progress: ProgressLog,
         transactions: Transactions,
+        stands_for: Mapping[Partition, Partition] | None = None,
     ) -> None:
-        super().__init__(cluster, group, topics, metrics)
+        super().__init__(cluster, group, topics, metrics, stands_for)
         self._progress, self._transactions = progress, transactions
         self.marks: dict[Partition, Mark | None] = {}  # as claimed, or as they are to be committed
 

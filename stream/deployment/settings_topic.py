@@ -7,14 +7,16 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from typing import Self, TypeAlias
 
 import msgspec
-from confluent_kafka import KafkaError, Message
+from confluent_kafka import Message
 
 from sketchcf.sketch import NewerFormatError
 from stream.errors import StreamError
-from stream.kafka.cluster import PATIENCE, Cluster, Unreachable, patiently, refuse_if_denied
+from stream.kafka.cluster import ASKING_SECONDS, PATIENCE, Cluster, Unreachable, patiently
 from stream.kafka.reader import Reader, offset_of
+from stream.kafka.settings import TopicSettings
 
 # Version 2 of the deployment record says that progress has a topic. It keeps out workers that lack one.
 VERSION = 2
@@ -33,6 +35,13 @@ class DeploymentRecord(_Versioned, tag="founding"):
     partitions: int
     topic_ids: dict[str, str]
     output_form: str = "lists"
+    shards: int = 1  # until a Resharding
+
+
+class Resharding(_Versioned, tag="shards"):
+    """The last of these holds."""
+
+    shards: int
 
 
 class InputStart(_Versioned, tag="input"):
@@ -51,20 +60,43 @@ class Trust(_Versioned, tag="trust"):
     trusted: bool
 
 
+Record: TypeAlias = DeploymentRecord | Resharding | InputStart | Trust
+
+
 class SettingsTopic:
     def __init__(self, cluster: Cluster, topic: str, group: str) -> None:
         self._cluster, self._topic, self._group = cluster, topic, group
         self._next = 0
         self._writing: Future[None] | None = None
         self.record: DeploymentRecord | None = None
+        self.shard_counts: list[int] = []  # every number of shards so far, the present one last
         self.inputs: dict[str, InputStart] = {}
         self._input_offsets: dict[str, int] = {}  # where each of those is in this topic
         self._trusted: set[str] = set()
         self.refresh()
 
+    @classmethod
+    def of_existing(cls, cluster: Cluster, names: TopicSettings) -> Self:
+        """For a command that looks after a deployment, and must not make one."""
+        if (
+            cluster.describe([names.settings])
+            and (found := cls(cluster, names.settings, names.owner_group)).record
+        ):
+            return found
+        raise StreamError(f"no worker has run under the name {names.name}")
+
     @property
     def began_with_group_offsets(self) -> bool:
         return self.record is not None and self.record.format == 1
+
+    def owner_group(self, shard: int) -> str:
+        """The group of a shard's workers. Each resharding has new ones, which no earlier offsets mislead."""
+        return self._group if self.shard_counts == [1] else f"{self._group}-{len(self.shard_counts)}-{shard}"
+
+    def has_grown(self) -> bool:
+        """A quick look, for a running worker. Raises Unreachable."""
+        partition = self._topic, 0
+        return self._cluster.ends([partition], stable=False, timeout=ASKING_SECONDS)[partition] > self._next
 
     def origin(self, topic: str) -> str:
         """Names this deployment and its present reading of a topic. Progress of another origin is void."""
@@ -113,25 +145,14 @@ class SettingsTopic:
         finally:
             reader.close()
 
-    def append(self, *records: DeploymentRecord | InputStart | Trust) -> None:
+    def append(self, *records: Record) -> None:
         """Write records, then read on to learn whether they won."""
         self._wait_for_writer()
         if records:
             self._append(records)
 
-    def _append(self, records: Sequence[DeploymentRecord | InputStart | Trust]) -> None:
-        producer = self._cluster.producer({"acks": "all", "linger.ms": 0})
-        errors: list[KafkaError | None] = []
-        for record in records:
-            value = msgspec.json.encode(record)
-            producer.produce(
-                self._topic, value, partition=0, on_delivery=lambda error, _: errors.append(error)
-            )
-        unsent = producer.flush(PATIENCE)
-        for error in filter(None, errors):
-            refuse_if_denied(error, f"write to {self._topic}")
-        if unsent or any(errors):
-            raise Unreachable(f"Kafka did not take a record for {self._topic}")
+    def _append(self, records: Sequence[Record]) -> None:
+        self._cluster.write(self._topic, [(None, msgspec.json.encode(record)) for record in records])
         self._read_on()
 
     def _take(self, message: Message) -> None:
@@ -140,11 +161,14 @@ class SettingsTopic:
             version = msgspec.json.decode(message.value() or b"", type=_Versioned).format
             if version > VERSION:
                 raise StreamError(str(NewerFormatError(where, version, VERSION)))
-            record = msgspec.json.decode(message.value() or b"", type=DeploymentRecord | InputStart | Trust)
+            record = msgspec.json.decode(message.value() or b"", type=Record)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise StreamError(f"{where} was not written by sketchcf; choose another --name") from None
         if isinstance(record, DeploymentRecord):
             self.record = self.record or record
+            self.shard_counts = self.shard_counts or [record.shards]
+        elif isinstance(record, Resharding):
+            self.shard_counts.append(record.shards)
         elif isinstance(record, Trust):
             self._trusted.add(record.decoding)  # one that is not `trusted` only follows one that was
         elif record.replaces or record.topic not in self.inputs:

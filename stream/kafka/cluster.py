@@ -23,6 +23,7 @@ from confluent_kafka.admin import (
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
+    MemberDescription,
     NewTopic,
     OffsetSpec,
     ResourceType,
@@ -184,6 +185,32 @@ class Cluster:
         )
         listed = self.answer(asked[group], f"read the offsets of {group}").topic_partitions
         return {(it.topic, it.partition): it for it in listed}
+
+    def group_members(self, group: str) -> list[MemberDescription]:
+        asked = self.admin.describe_consumer_groups([group], request_timeout=PATIENCE)
+        found = self.answer(asked[group], f"describe the group {group}", KafkaError.GROUP_ID_NOT_FOUND)
+        return found.members if found else []
+
+    def delete_topics(self, names: list[str]) -> None:
+        """Those that exist."""
+        for name, future in (
+            self.admin.delete_topics(names, request_timeout=3 * PATIENCE) if names else {}
+        ).items():
+            self.answer(future, f"delete the topic {name}", KafkaError.UNKNOWN_TOPIC_OR_PART)
+
+    def write(self, topic: str, records: Iterable[tuple[bytes | None, bytes]]) -> None:
+        """Append to a topic of one partition, outside any transaction."""
+        producer = self.producer({"acks": "all", "linger.ms": 0})
+        errors: list[KafkaError | None] = []
+        for key, value in records:
+            producer.produce(
+                topic, value, key, partition=0, on_delivery=lambda error, _: errors.append(error)
+            )
+        unsent = producer.flush(PATIENCE)
+        for error in filter(None, errors):
+            refuse_if_denied(error, f"write to {topic}")
+        if unsent or any(errors):
+            raise Unreachable(f"Kafka did not take a record for {topic}")
 
     def move_group_offsets(self, group: str, offsets: Offsets) -> bool:
         """False while the group has members."""

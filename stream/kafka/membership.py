@@ -5,7 +5,7 @@ which can ignore a committed offset, never chooses where reading starts.
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -29,7 +29,16 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 0.25, 2.0
 
 
 class Membership:
-    def __init__(self, cluster: Cluster, group: str, topics: Iterable[str], metrics: Metrics) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        group: str,
+        topics: Iterable[str],
+        metrics: Metrics,
+        stands_for: Mapping[Partition, Partition] | None = None,
+    ) -> None:
+        """With `stands_for`, a partition that the group assigns is the right to another one, or to none."""
+        self._stands_for = stands_for
         self._cluster, self._group, self._metrics = cluster, group, metrics
         self._consumer = cluster.consumer({"group.id": group, **_CONFIG})
         self._consumer.subscribe(list(topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
@@ -85,13 +94,21 @@ class Membership:
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         consumer.incremental_assign([])
         self.joined = True
-        self._note(self.assigned | {(it.topic, it.partition) for it in partitions})
+        self._note(self.assigned | self._meant(partitions))
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         consumer.incremental_unassign([])
-        revoked = {(it.topic, it.partition) for it in partitions}
+        revoked = self._meant(partitions)
         self._taken |= revoked
         self._note(self.assigned - revoked)
+
+    def _meant(self, partitions: list[TopicPartition]) -> set[Partition]:
+        given = {(it.topic, it.partition) for it in partitions}
+        return (
+            given
+            if self._stands_for is None
+            else {self._stands_for[it] for it in given & self._stands_for.keys()}
+        )
 
     def _note(self, assigned: set[Partition]) -> None:
         self._callbacks += 1

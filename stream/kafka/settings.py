@@ -88,6 +88,9 @@ class TopicSettings:
     partitions: Annotated[
         int | None, "Partitions of new topics, and so the most workers that share the work.  [default: 12]"
     ] = None
+    shards: Annotated[int, "How many parts the users are split into. Each worker keeps one."] = field(
+        default=1, kw_only=True
+    )
     compaction_lag: Annotated[str, "For new topics: how long erased or overwritten records may stay."] = "1d"
     replication_factor: Annotated[
         int | None, "Replicas of new topics.  [default: 3, or as many as there are brokers]"
@@ -103,11 +106,21 @@ class TopicSettings:
             *(("--input", n) for n in inputs),
         ):
             require_topic_name(option, name)
-        own = [self.output, self.events, self.sketches, self.rejected, self.settings, self.progress]
+        own = [
+            self.output,
+            self.events,
+            self.sketches,
+            self.rejected,
+            self.settings,
+            self.progress,
+            self.exchange,
+            self.slots,
+        ]
         if not inputs or len({*self.input, *own}) < len(self.input) + len(own):
             raise ValueError("--input, --output and the topics named after --name must all differ")
         if self.partitions is not None:
             require_range("partitions", self.partitions, 1, 1024)
+        require_range("shards", self.shards, 1, self.partitions or 1024)
         if self.replication_factor is not None:
             require_range("replication_factor", self.replication_factor, 1, 100)
         duration_seconds("compaction_lag", self.compaction_lag)
@@ -133,6 +146,16 @@ class TopicSettings:
         return f"{self.name}-progress"
 
     @property
+    def exchange(self) -> str:
+        """What shards say to each other."""
+        return f"{self.name}-exchange-{self.shards}"
+
+    @property
+    def slots(self) -> str:
+        """It stays empty. Its partitions stand for those of a shard, so that a group can deal them out."""
+        return f"{self.name}-slots-{self.shards}"
+
+    @property
     def intake_group(self) -> str:
         return f"{self.name}-intake"
 
@@ -153,6 +176,7 @@ class WorkerSettings:
         str | None, "A name that no other running worker has.  [default: one kept in --state]"
     ] = None
     stop_on_rejects: Annotated[bool, "Stop when nearly all records are rejected."] = True
+    shard: Annotated[int | None, "Which of the --shards this worker keeps, counted from 0."] = None
 
     def __post_init__(self) -> None:
         if self.worker_id is not None:

@@ -17,6 +17,7 @@ TOMBSTONE_SECONDS = 7 * 86_400
 _USUAL_MESSAGE_BYTES = 1_000_000
 # Small segments keep the uncompacted part, which a new owner must read, short.
 _SEGMENT_BYTES = 64 * 2**20
+_EXCHANGE_MILLISECONDS = 60_000  # no question is worth answering after that
 _FOREVER = {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1}
 # With other values of these, a promise would break.
 _ESSENTIAL = set(_FOREVER)
@@ -39,6 +40,14 @@ def plan_topics(
         (names.progress, 1, {"cleanup.policy": "compact", "segment.bytes": _SEGMENT_BYTES}),
         (names.rejected, 1, {"retention.ms": 7 * 86_400_000, "segment.ms": 86_400_000}),
     ]
+    if names.shards > partitions:
+        raise StreamError(
+            f"--shards may be at most the number of partitions, {partitions}, not {names.shards}"
+        )
+    if names.shards > 1:
+        brief = min(roll, _EXCHANGE_MILLISECONDS)
+        passing = {"cleanup.policy": "delete", "retention.ms": brief, **segments, "segment.ms": brief}
+        topics += [(names.exchange, names.shards, passing), (names.slots, -(-partitions // names.shards), {})]
     return [TopicPlan(name, count, config | durability(replicas), replicas) for name, count, config in topics]
 
 

@@ -19,7 +19,7 @@ from prometheus_client import (
 from sketchcf.events import Reason
 
 STEPS = "intake", "sketch", "follow", "match"
-TOPICS = "events", "sketches", "rejected", "output", "progress"
+TOPICS = "events", "sketches", "rejected", "output", "progress", "exchange"
 _FRESHNESS_BUCKETS = 0.1, 0.25, 0.5, 0.75, 1, 2, 2.5, 5, 10, 30, 60, 300, 1800
 _API_BUCKETS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30
 
@@ -54,7 +54,7 @@ class Metrics:
         self.oldest_waiting = self._gauge(
             "oldest_waiting_list_age_seconds", "How long the oldest has waited."
         )
-        self.users = self._gauge("users", "Users with a rating, on all partitions.")
+        self.users = self._gauge("users", "Users with a rating, in this worker's shard.")
         self.partitions = self._gauge("partitions_owned", "Partitions whose users this worker writes.")
         self.index_bytes = self._gauge("index_bytes", "Memory in profiles, index and published lists.")
         self.store_bytes = self._gauge("rocksdb_bytes", "Size of RocksDB's files and write buffers.")
@@ -65,6 +65,14 @@ class Metrics:
         self.settled = self._gauge("settled", "1 when no input waits and every list is current.")
         self.settled_at = self._gauge("settled_timestamp_seconds", "When `settled` last turned to 1.")
         self.kafka_up = self._gauge("kafka_up", "1 when Kafka answers, and every partition can be used.")
+        self.shard = self._gauge("shard_info", "The shard that this worker keeps.", shard=(), shards=())
+        self.shard_up = self._gauge("shard_up", "1 while another shard has a ready worker.", shard=())
+        self.shard_questions = self._counter(
+            "shard_questions",
+            "Questions between shards.",
+            outcome=("asked", "repeated", "answered", "failed"),
+        )
+        self.shard_wait_seconds = self._counter("shard_wait_seconds", "Time spent waiting for other shards.")
         self.short_of_replicas = self._gauge(
             "topics_short_of_replicas", "Topics with too few replicas, or too low a min.insync.replicas."
         )

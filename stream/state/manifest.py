@@ -10,9 +10,11 @@ from sketchcf.settings import SketchSettings
 from sketchcf.sketch import NewerFormatError, differences, fingerprint, replacing
 from stream.errors import StreamError
 from stream.state.store import DamagedStore
+from stream.steps.partitioning import Sharding
 
 VERSION = 1
 Kind: TypeAlias = Literal["worker", "ingest"]
+_WHOLE = Sharding(1)
 
 
 class _Versioned(msgspec.Struct, kw_only=True):
@@ -24,10 +26,18 @@ class Manifest(_Versioned):
     partitions: int = 1
     source: str | None = None  # a worker's cluster and sketches topic
     worker_id: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
+    shards: int = 1
+    shard: int = 0
 
     @classmethod
-    def of(cls, settings: SketchSettings, partitions: int = 1, source: str | None = None) -> Self:
-        return cls(fingerprint(settings), partitions, source)
+    def of(cls, settings: SketchSettings, sharding: Sharding = _WHOLE, source: str | None = None) -> Self:
+        return cls(
+            fingerprint(settings), sharding.partitions, source, shards=sharding.shards, shard=sharding.own
+        )
+
+    @property
+    def sharding(self) -> Sharding:
+        return Sharding(self.partitions, self.shards, self.shard)
 
     @property
     def kind(self) -> Kind:

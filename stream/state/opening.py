@@ -13,7 +13,7 @@ from sketchcf.settings import SearchSettings, SketchSettings
 from stream.errors import StreamError
 from stream.state.manifest import Manifest, read_manifest, require_usable
 from stream.state.state import State
-from stream.state.store import DamagedStore, DiskFull, Store
+from stream.state.store import DamagedStore, DiskFull, Store, sketches_prefix
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,11 @@ def open_for_queries(
     manifest = read_manifest(directory)
     if manifest is None:
         raise StreamError(f"{directory} is not a state directory; `sketchcf ingest` or a worker makes one")
+    if manifest.shards > 1:
+        raise StreamError(
+            f"{directory} holds only shard {manifest.shard} of {manifest.shards}; "
+            "ask any worker with --url, which answers from all shards"
+        )
     settings = manifest.settings(hash_key)
     manifest.require_settings(settings, directory)
     for _ in range(3):
@@ -74,6 +79,9 @@ def open_for_worker(
         with _abandoned_on_failure(state.store):
             if time.time() - (state.store.synced_at() or time.time()) > stale_seconds:
                 raise DamagedStore("it is so old that it may have missed the removal of users")
+            if manifest.sharding != wanted.sharding:
+                _created(directory, wanted)
+            _drop_other_shards(state)
         return _dated(_loaded(state, progress))
     except DamagedStore as error:
         log.warning("emptying the state directory, to restore it from Kafka", extra={"cause": str(error)})
@@ -83,6 +91,19 @@ def open_for_worker(
     shutil.rmtree(Store.path_in(directory), ignore_errors=True)
     manifest = _created(directory, wanted)
     return _dated(State(directory, manifest, Store(directory, writable=True), sketch, search))
+
+
+def _drop_other_shards(state: State) -> None:
+    """After a resharding. Kept here, they would miss erasures."""
+    store, sharding = state.store, state.manifest.sharding
+    others = [number for number in range(sharding.partitions) if number not in sharding.kept]
+    positions = store.positions()
+    held = [number for number in others if number in positions or any(store.scan(sketches_prefix(number), 1))]
+    for number in held:
+        store.drop_partition(number)
+    if held:
+        log.info("dropping the users of other shards", extra={"partitions": held})
+        store.purge()
 
 
 def _dated(state: State) -> State:

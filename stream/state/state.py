@@ -30,7 +30,7 @@ class State:
         self.directory, self.manifest, self.store = directory, manifest, store
         self.population = Population(sketch, search)
         self.sketcher, self.is_windowed = self.population.sketcher, sketch.window is not None
-        stored = functools.partial(self.sketcher.stored, fetch=self._fetch_anywhere)
+        stored = functools.partial(self.sketcher.stored, fetch=self.fetch)
         self.queries = Queries(self.population, stored)
         self.may_hold_erased = True  # in overwritten records. Whoever purges the store resets this
         self.positions = [0] * manifest.partitions  # the next offsets to read in the sketches topic
@@ -41,21 +41,21 @@ class State:
 
     def load(self, progress: Callable[[float], None], only: IdColumn | None = None) -> None:
         """Read every stored sketch into memory, or `only` those of some users."""
-        sketcher, partitions = self.sketcher, self.manifest.partitions
+        sketcher, partitions = self.sketcher, self.manifest.sharding.kept
         try:
             if only is not None:
                 keys = sketcher.keys_of(only.to_bytes())
-                found = {key: it for key, it in zip(keys, self._fetch_anywhere(keys), strict=True) if it}
+                found = {key: it for key, it in zip(keys, self.fetch(keys), strict=True) if it}
                 self.population.load(sketcher.read(dict(found), fetch_nothing))
                 return
             for partition, position in self.store.positions().items():
                 self.positions[partition] = position
-            for partition in range(partitions):
+            for done, partition in enumerate(partitions):
                 for stored in self.store.scan(sketches_prefix(partition), SLICE):
                     self.population.load(sketcher.read(stored, fetch_nothing), partition)
                     self.population.tidy_items()
                     # Keys are digests in ascending order, so their first byte tells how far the scan is.
-                    progress((partition + next(reversed(stored))[0] / 256) / partitions)
+                    progress((done + next(reversed(stored))[0] / 256) / len(partitions))
         except NewerFormatError as error:
             raise StreamError(f"in the state directory {self.directory}, {error}") from None
         except FormatError as error:
@@ -64,8 +64,9 @@ class State:
     def fetcher(self, partition: int) -> Fetch:
         return functools.partial(self.store.get, sketches_prefix(partition))
 
-    def _fetch_anywhere(self, keys: list[bytes]) -> list[bytes | None]:
-        found = (self.fetcher(partition)(keys) for partition in range(self.manifest.partitions))
+    def fetch(self, keys: list[bytes]) -> list[bytes | None]:
+        """From any partition."""
+        found = (self.fetcher(partition)(keys) for partition in self.manifest.sharding.kept)
         return [next(filter(None, records), None) for records in zip(*found, strict=True)]
 
     def read(self, records: dict[bytes, bytes | None], partition: int) -> Change:

@@ -93,6 +93,16 @@ class Store:
                 batch.delete(prefix + key)
             else:
                 batch.put(prefix + key, record)
+        self._write(batch)
+
+    def drop_partition(self, partition: int) -> None:
+        """Its sketches and its position go together."""
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        batch.delete_range(sketches_prefix(partition), sketches_prefix(partition + 1))
+        batch.delete(_POSITION + _PARTITION.pack(partition))
+        self._write(batch)
+
+    def _write(self, batch: rocksdict.WriteBatch) -> None:
         batch.put(_WRITES + _NUMBER.pack(self._writes + 1), b"")
         if self._writes:
             batch.delete(_WRITES + _NUMBER.pack(self._writes))

@@ -7,17 +7,21 @@ Users wait in four queues, and a round serves them in this order:
 3. `stale`: lists that a change concerns. `lists/candidates.py` says how those are found and mended.
 4. `sweep`: every list, when most users have changed or nothing tells which lists are stale.
 
+Changes on other shards wait in Kafka, and make lists stale between rounds. A round that cannot reach
+a shard raises ShardUnavailable, and whoever it has not served still waits.
+
 A list that was published less than `--min-interval` ago waits in its queue.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from sketchcf.events import IdColumn
 from sketchcf.kernels import Array, grown, take_rows
-from sketchcf.population import NOBODY, POOL, Population
+from sketchcf.population import NOBODY, POOL
+from sketchcf.shards import FOREIGN, Everyone, Renumber
 from stream.settings import ListSettings
 from stream.steps.lists.candidates import NOT_KEPT, UNKNOWN, Candidates, Ranked
 from stream.steps.lists.forms import FORMS, Difference, Form, Records
@@ -45,11 +49,22 @@ class Update(NamedTuple):
 class Matcher:
     """Keeps the lists of the users on the partitions that it has adopted. Times are the caller's seconds."""
 
-    def __init__(self, population: Population, settings: ListSettings, partitions: int) -> None:
-        self._population, self._settings = population, settings
+    def __init__(
+        self,
+        everyone: Everyone,
+        settings: ListSettings,
+        partitions: int,
+        foreign_keys: Callable[[], list[bytes]] = list,
+    ) -> None:
+        """While lists resume, `foreign_keys` gives the keys that other shards have written since the marks.
+
+        Each call has those up to now, and may leave out those of the calls before.
+        """
+        self._everyone, self._population, self._settings = everyone, everyone.population, settings
+        self._foreign_keys, self._foreign_changed = foreign_keys, np.zeros(0, bool)
         self._published = Published(settings.neighbors, settings.min_change)
-        self._candidates = Candidates(population, self._published, settings)
-        self._form = FORMS[settings.output_form](population, self._published, settings)
+        self._candidates = Candidates(everyone, self._published, settings)
+        self._form = FORMS[settings.output_form](everyone, self._published, settings)
         self._queues = self._resuming, self._changed, self._stale, self._sweep = [Queue() for _ in range(4)]
         self._parts: list[Published | Candidates | Form | Queue] = [
             self._published,
@@ -63,11 +78,13 @@ class Matcher:
         self._partition = np.zeros(0, np.uint16)
         self._held_until = np.zeros(0)
         self._next_tidy = 0.0
-        population.attach(self)
+        self._population.attach(self)
 
     @property
     def nbytes(self) -> int:
-        return self._published.nbytes(self._known) + self._candidates.nbytes(self._known)
+        return (
+            self._everyone.nbytes + self._published.nbytes(self._known) + self._candidates.nbytes(self._known)
+        )
 
     @property
     def is_settled(self) -> bool:
@@ -79,6 +96,10 @@ class Matcher:
         return bool(
             self._resuming or self._most_have_changed() or (self._sweep and self._candidates.are_guarded)
         )
+
+    @property
+    def is_resuming(self) -> bool:
+        return bool(self._resuming)
 
     @property
     def changed_users(self) -> int:
@@ -116,6 +137,7 @@ class Matcher:
         self._stale.add(Waiting.of(users[self._form.misshapen[users]], now))
         if changed is not None and self._candidates.are_guarded:
             self._resuming.add(Waiting.of(users, now))
+            self._foreign_changed = np.zeros(0, bool)
             known = self._population.numbers_of(changed)
             self.note(np.unique(known[known != NOBODY]), now)
         elif changed is None or changed.size:
@@ -136,13 +158,33 @@ class Matcher:
             self._changed.add(Waiting.of(users, now, event_time))
             self._population.set_guards(users[self._is_kept(users)], UNKNOWN)
 
+    def can_skip_foreign(self, waiting: int) -> bool:
+        """Whether `skip_foreign` is the cheaper way to deal with this many changes on other shards."""
+        everyone = self._population.size * self._everyone.shard_count
+        return (
+            bool(self._next_sweep) or not self._adopted.any() or _SEARCHES_FOR_A_CHANGE * waiting > everyone
+        )
+
+    def skip_foreign(self, now: float) -> None:
+        """Users of other shards changed, and nobody will say who."""
+        if self._adopted.any():
+            self._owe_sweep(Waiting.of(np.zeros(1, np.int64), now))
+
+    def note_foreign(
+        self, records: Mapping[bytes, bytes | None], now: float, event_time: float = np.nan
+    ) -> None:
+        """Other shards wrote these sketches. Not while `is_resuming`, nor between a round and its commits."""
+        stale = self._candidates.follow_foreign(self._everyone.read(records))
+        if stale is None or not self._candidates.are_guarded:
+            self._owe_sweep(Waiting.of(np.zeros(1, np.int64), now, event_time))
+        if stale is not None:
+            self._stale.add(Waiting.of(np.unique(stale[self._is_kept(stale)]), now, event_time))
+
     def round(self, searches: int, now: float, sweep: bool = True) -> Iterator[Update]:
         """Updates worth about this many searches for each queue. The caller may stop after any of them."""
         width = self._settings.neighbors * (1 if self._settings.rank_by == "jaccard" else POOL)
         most = _ESTIMATES_AT_ONCE // width
-        if self._population.has_many_departed() and now >= self._next_tidy:
-            self._population.forget_departed()
-            self._next_tidy = now + _TIDY_SECONDS
+        self._tidy(now)
         if not self._population.renew_index(wants_fresh=self.is_sweeping and not self._resuming):
             return
         if self._most_have_changed():
@@ -150,11 +192,11 @@ class Matcher:
         if self._next_sweep and (self._candidates.are_guarded or not self._sweep):
             self._begin_sweep(self._next_sweep)
         if self._resuming:
-            self._resume(self._resuming.pop(min(most, _MENDED_FOR_A_SEARCH * searches)))
+            self._resume(self._resuming.waiting.take(slice(min(most, _MENDED_FOR_A_SEARCH * searches))))
             return
         done = np.zeros(0, np.int64)
         if self._changed:
-            update = self._follow(self._changed.pop(min(most, searches)), now)
+            update = self._follow(self._changed.waiting.take(slice(min(most, searches))), now)
             done = update.waiting.users
             yield update
         searching = self._sweep or not self._candidates.are_guarded
@@ -196,13 +238,28 @@ class Matcher:
 
     def users_needed(self) -> Array:
         named = self._published.users_named(), np.flatnonzero(self._form.misshapen)
-        return np.concatenate([*named, *(queue.waiting.users for queue in self._queues)])
+        needed = np.concatenate([*named, *(queue.waiting.users for queue in self._queues)])
+        return np.flatnonzero(np.bincount(needed[needed < FOREIGN]))
 
     def renumber(self, kept: Array, numbers: Array) -> None:
-        for part in self._parts:
-            part.renumber(kept, numbers)
+        self._renumber(
+            kept, lambda users: np.where(users < FOREIGN, numbers[np.where(users < FOREIGN, users, 0)], users)
+        )
         self._partition, self._held_until = self._partition[kept], self._held_until[kept]
         self._known = len(kept)
+
+    def _renumber(self, kept: Array | slice, numbers: Renumber) -> None:
+        for part in self._parts:
+            part.renumber(kept, numbers)
+
+    def _tidy(self, now: float) -> None:
+        if self._population.has_many_departed() and now >= self._next_tidy:
+            self._population.forget_departed()
+            self._next_tidy = now + _TIDY_SECONDS
+        if self._everyone.has_many_foreign() and not self._resuming:
+            named = np.append(self._published.users_named(), self._candidates.spares())
+            if numbers := self._everyone.forget_foreign(named):
+                self._renumber(slice(None), numbers)
 
     def _most_have_changed(self) -> bool:
         return _SEARCHES_FOR_A_CHANGE * len(self._changed) > self._population.size
@@ -218,14 +275,25 @@ class Matcher:
         self._next_sweep = None
 
     def _resume(self, lists: Waiting) -> None:
-        lists = lists.take(~self._changed.holds[lists.users])
-        self._stale.add(lists.take(self._candidates.resume(lists.users, self._changed.holds)))
+        unchanged = lists.take(~self._changed.holds[lists.users])
+        self._stale.add(unchanged.take(self._candidates.resume(unchanged.users, self._have_changed)))
+        self._resuming.remove(lists.users)
+
+    def _have_changed(self, users: Array) -> Array:
+        """Since the marks."""
+        is_foreign, written = users >= FOREIGN, self._everyone.numbers_by_key(self._foreign_keys())
+        self._foreign_changed = grown(self._foreign_changed, self._everyone.foreign_users)
+        self._foreign_changed[written[written != NOBODY] - FOREIGN] = True
+        changed = self._changed.holds[np.where(is_foreign, NOBODY, users)]
+        changed[is_foreign] = self._foreign_changed[users[is_foreign] - FOREIGN]
+        return changed
 
     def _follow(self, changed: Waiting, now: float) -> Update:
         kept = self._is_kept(changed.users)
         wanted = kept & (self._held_until[changed.users] <= now)
-        self._stale.add(changed.take(kept))  # until the update is committed
         ranked, stale = self._candidates.follow(changed.users, wanted)
+        self._changed.remove(changed.users)
+        self._stale.add(changed.take(kept))  # until the update is committed
         if stale is None or not self._candidates.are_guarded:
             self._owe_sweep(changed)
         if stale is not None:

@@ -1,4 +1,6 @@
-"""Which partition a user belongs to: where Kafka's Java clients would put their ID as a key."""
+"""Which partition a user belongs to, and so which shard. It is where Kafka's Java clients put such a key."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,6 +8,24 @@ from sketchcf.events import IdColumn
 from sketchcf.kernels import Array, kernel, read
 
 _SEED, _FACTOR, _LOW_32 = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
+
+
+class Sharding(NamedTuple):
+    """Each shard keeps a range of the partitions."""
+
+    partitions: int
+    shards: int = 1
+    own: int = 0
+
+    @property
+    def kept(self) -> range:
+        return self.partitions_in(self.own)
+
+    def partitions_in(self, shard: int) -> range:
+        return range(*(-(-it * self.partitions // self.shards) for it in (shard, shard + 1)))
+
+    def shard_of(self, users: IdColumn) -> Array:
+        return partitions_of(users, self.partitions) * self.shards // self.partitions
 
 
 def partitions_of(users: IdColumn, count: int) -> Array:

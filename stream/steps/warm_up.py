@@ -11,22 +11,24 @@ from sketchcf.population import Population, sketch_batch
 from sketchcf.queries import Queries
 from sketchcf.results import Order, Resemblance, Weight
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.shards import Everyone, Holder, ShardedQueries, Shards
 from sketchcf.sketch import Batch
 from stream.input.formats import FormatSettings, make_decoder
 from stream.settings import ListSettings
 from stream.steps.intake import IntakeBatch
 from stream.steps.match import Matcher
 from stream.steps.packing import unpack
+from stream.steps.partitioning import Sharding
 
 
-def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings) -> None:
+def warm_up(
+    sketch: SketchSettings, search: SearchSettings, lists: ListSettings, sharded: bool = False
+) -> None:
     # Sizes do not change which kernels run, and a tiny k lets a user drop items.
     tiny = dataclasses.replace(sketch, k=2), dataclasses.replace(search, threads=1, lsh_bands=2, lsh_rows=1)
     population = Population(*tiny)
-    matcher, records = (
-        Matcher(population, dataclasses.replace(lists, min_interval="0s"), 2),
-        dict[bytes, bytes | None](),
-    )
+    lists, records = dataclasses.replace(lists, min_interval="0s"), dict[bytes, bytes | None]()
+    matcher = Matcher(Everyone(population), lists, 2)
     matcher.adopt([0, 1], 0)
     decoder, clock = make_decoder(FormatSettings()), ReadingClock()
 
@@ -65,6 +67,19 @@ def warm_up(sketch: SketchSettings, search: SearchSettings, lists: ListSettings)
     feed([(twin, item) for twin in (16, 17) for item in "abcde"], 5, 1)
     queries.similarity(16, 17)
     _ask(queries)
+    if sharded:
+        _ask_shards(Holder(population, fetch), lists)
+
+
+def _ask_shards(holder: Holder, lists: ListSettings) -> None:
+    """The same users play both shards."""
+    shards = Shards(
+        holder, 0, 2, Sharding(2, 2).shard_of, lambda sent: [Shards.reply(holder, it) for _, it in sent]
+    )
+    matcher = Matcher(Everyone(holder.population, shards), lists, 2)
+    matcher.adopt([0], 0)
+    _match(matcher)
+    _ask(ShardedQueries(shards))
 
 
 def _ask(queries: Queries) -> None:

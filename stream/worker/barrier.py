@@ -1,4 +1,4 @@
-"""Waiting until all workers together have dealt with the input that exists now."""
+"""Waiting until the input that exists now is in this shard's sketches, whoever puts it there."""
 
 from collections.abc import Callable, Iterator
 
@@ -41,10 +41,10 @@ class Barrier:
         while not has_reached(self._intake.reached(ends), ends):
             yield Step.INTAKE
         # The stable end may not show the last commit yet.
-        ends = self._deployment.ends(self._names.events, stable=False)
+        ends = self._deployment.kept_ends(self._names.events, stable=False)
         while not has_reached(self._owners.reached(ends), ends):
             yield Step.SKETCH
-        ends = self._deployment.ends(self._names.sketches, stable=True)
+        ends = self._deployment.kept_ends(self._names.sketches, stable=True)
         while not self._has_followed(ends):
             yield Step.FOLLOW
 

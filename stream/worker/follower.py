@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Committed(NamedTuple):
 
 
 class Follower:
-    """Reads every partition except those that this worker writes."""
+    """Reads every partition of this shard except those that this worker writes."""
 
     def __init__(self, deployment: Deployment, state: State) -> None:
         self._state, self._topic = state, deployment.names.sketches
@@ -37,7 +37,7 @@ class Follower:
             f"Bring back the broker's disk, or {START_ANEW}"
         )
         self.was_cut_short = False
-        self.release(range(deployment.partitions))
+        self.release(deployment.sharding.kept)
 
     @property
     def is_settled(self) -> bool:
@@ -50,8 +50,8 @@ class Follower:
     def lag(self) -> int:
         return self._reader.lag()
 
-    def adopt(self, starts: Mapping[int, int]) -> None:
-        self._reader.stop((self._topic, number) for number in starts)
+    def adopt(self, numbers: Iterable[int]) -> None:
+        self._reader.stop((self._topic, number) for number in numbers)
 
     def release(self, numbers: Collection[int]) -> None:
         stored = {(self._topic, number): self._state.positions[number] for number in numbers}

@@ -3,13 +3,15 @@
 Data flows one way, and only the loop hands it on:
 
     intake stage -> events topic -> sketch stage -+-> state -> matcher -> match stage -> output
-    other workers' sketches      -> follower     -+
+    other workers' sketches      -> follower     -+              ^
+    other shards' sketches and answers ---------------------------+
 """
 
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
 
+from sketchcf.shards import Everyone
 from stream.deployment.deployment import Deployment
 from stream.input.formats import FormatSettings
 from stream.kafka.cluster import Unreachable
@@ -18,6 +20,8 @@ from stream.kafka.transactions import Transactions
 from stream.observability.metrics import TOPICS
 from stream.observability.status import Status
 from stream.settings import ListSettings
+from stream.shards.foreign import ForeignSketches
+from stream.shards.others import OtherShards
 from stream.state.state import State
 from stream.steps.match import Matcher
 from stream.worker.barrier import Barrier, Watermark
@@ -40,6 +44,7 @@ class Worker:
         self,
         deployment: Deployment,
         state: State,
+        others: OtherShards,
         settings: WorkerSettings,
         formats: FormatSettings,
         lists: ListSettings,
@@ -57,26 +62,31 @@ class Worker:
         transactions = Transactions(
             deployment.cluster, worker_id, deployment.largest_message, metrics, status.waiting
         )
-        self._matcher = Matcher(population, lists, deployment.partitions)
+        self._others, self._foreign = (
+            others,
+            stack.enter_context(closing(ForeignSketches(deployment, others.peers))),
+        )
+        everyone = Everyone(population, others.for_lists(self._foreign.required))
+        self._matcher = Matcher(everyone, lists, deployment.partitions, self._foreign.keys_since_marks)
+        self._written: set[int] = set()  # partitions that this worker has lately written sketches to
         self._follower = stack.enter_context(closing(Follower(deployment, state)))
         self._restore(deployment)
 
-        owners = stack.enter_context(
-            closing(deployment.join(names.owner_group, [names.events], transactions, metrics))
-        )
-        readers = stack.enter_context(
-            closing(deployment.join(names.intake_group, names.input, transactions, metrics))
-        )
+        owners = stack.enter_context(closing(deployment.join_owners(transactions, metrics)))
+        readers = stack.enter_context(closing(deployment.join_intake(transactions, metrics)))
         self._ownership = ownership = Ownership(deployment, owners)
         self._intake = IntakeStage(
             deployment, readers, formats, settings.stop_on_rejects, tuning, transactions, metrics
         )
         self._events = EventBuffer(deployment, tuning)
-        self._sketch = SketchStage(names, state, self._events, ownership, transactions, metrics)
+        self._sketch = SketchStage(
+            names, state, others.queries, self._events, ownership, transactions, metrics
+        )
         self._match = MatchStage(
             deployment,
             (lists, population.search_settings),
             self._matcher,
+            self._foreign,
             ownership,
             transactions,
             metrics,
@@ -103,6 +113,7 @@ class Worker:
             ):
                 with self._metrics.timing(name):
                     stage()
+            self._others.report(not self._follower.was_cut_short, bool(scheduler.backlog(self._facts())))
             with self._metrics.timing("match"):
                 scheduler.match(self._facts(), self._publish)
             scheduler.run_if_due(Task.MARK, self._mark)
@@ -122,7 +133,10 @@ class Worker:
             sketches_cut_short=self._follower.was_cut_short,
             has_peers=len(self._ownership.active) < self._partitions,
             peers_wait_at=self._peers.waits_at,
-            lists_wait=not self._matcher.is_settled,
+            other_shards_lag=self._others.peers.have_backlog(),
+            shard_is_down=bool(self._others.peers.missing()),
+            foreign_cut_short=self._foreign.was_cut_short,
+            lists_wait=not self._matcher.is_settled or bool(self._foreign.waiting()),
             is_sweeping=self._matcher.is_sweeping,
             changed_users=self._matcher.changed_users,
         )
@@ -181,14 +195,26 @@ class Worker:
     def _publish(self, plan: Round) -> int:
         was_sweeping = self._matcher.is_sweeping
         updates = self._match.step(plan, self._scheduler.transaction_timer())
-        self._worked |= bool(updates) or (was_sweeping and self._population.renew_index(wants_fresh=True))
+        self._population.tidy_items()  # other shards' sketches bring items too
+        self._worked |= (
+            bool(updates)
+            or self._foreign.was_cut_short
+            or (was_sweeping and self._population.renew_index(wants_fresh=True))
+        )
         return sum(int(update.ranked.searched.sum()) for update in updates)
 
     def _mark(self) -> None:
         self._match.mark(self._state.positions)
         self._release_lost()
+        self._follow_quiet_partitions()
         if not self._scheduler.backlog(self._facts()):
             self._population.renew_index()
+
+    def _follow_quiet_partitions(self) -> None:
+        """Markers and aborted records take offsets too. Other shards would think that this worker lags."""
+        if self._others.peers.shards:
+            self._follower.release(self._ownership.active.keys() - self._written)
+            self._written = set()
 
     def _maintain(self) -> None:
         active, is_complete = self._ownership.active, self._ownership.is_complete
@@ -205,6 +231,9 @@ class Worker:
                 ignored += change.ignored
             if position is not None:
                 self._state.set_position(partition, position)
+                if are_own:
+                    self._follower.adopt([partition])
+                    self._written.add(partition)
             metrics.events.labels("accepted").inc(events - ignored)
             metrics.events.labels("ignored").inc(ignored)
             metrics.applied.inc(events)
@@ -218,7 +247,7 @@ class Worker:
         while ends is None:
             self._status.waiting()
             with suppress(Unreachable):
-                ends = deployment.ends(deployment.names.sketches, stable=True)
+                ends = deployment.kept_ends(deployment.names.sketches, stable=True)
         first, last = sum(positions), sum(ends.values())
         while not self._follower.has_reached(ends):
             with self._metrics.timing("follow"):
@@ -245,7 +274,7 @@ class Worker:
     def _has_nothing_to_do(self) -> bool:
         return (
             self._ownership.is_complete
-            and all(part.is_settled for part in (self._matcher, self._follower, self._intake))
+            and all(part.is_settled for part in (self._matcher, self._follower, self._foreign, self._intake))
             and self._sketch.is_settled(self._watermark.horizon)
             and self._watermark.is_settled(list(self._ownership.active))
         )
@@ -259,8 +288,9 @@ class Worker:
         waiting, oldest = self._matcher.overdue(now)
         metrics.lists_waiting.set(waiting)
         metrics.oldest_waiting.set(oldest)
-        for topic, part in ("input", self._intake), ("events", self._events), ("sketches", self._follower):
-            metrics.lag.labels(topic).set(part.lag())
+        metrics.lag.labels("input").set(self._intake.lag())
+        metrics.lag.labels("events").set(self._events.lag())
+        metrics.lag.labels("sketches").set(self._follower.lag() + self._foreign.waiting())
         metrics.users.set(self._population.size)
         metrics.partitions.set(len(self._ownership.active))
         metrics.index_bytes.set(self._population.nbytes + self._matcher.nbytes)

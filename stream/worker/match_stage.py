@@ -18,22 +18,23 @@ import numpy as np
 from confluent_kafka import Message
 
 from sketchcf.events import IdColumn
+from sketchcf.results import ShardUnavailable
 from sketchcf.settings import SearchSettings
 from sketchcf.sketch import KEY_BYTES, FormatError, user_of
 from stream.deployment.deployment import Deployment
-from stream.deployment.progress import MOST_MARKED_PARTITIONS, Mark
+from stream.deployment.progress import MOST_MARKED_OFFSETS, MOST_MARKED_PARTITIONS, Mark
 from stream.errors import StreamError
 from stream.kafka.cluster import Partition
 from stream.kafka.reader import has_reached
 from stream.kafka.transactions import Aborted, Records, Transactions
 from stream.observability.metrics import Metrics
 from stream.settings import ListSettings
+from stream.shards.foreign import ForeignSketches
 from stream.steps.match import Matcher, Update
 from stream.worker.ownership import Claim, Ownership
 from stream.worker.scheduler import Round, Timer
 
 _READ_AT_ONCE = 4000
-_LATENCIES_SAMPLED = 256
 
 
 class MatchStage:
@@ -42,6 +43,7 @@ class MatchStage:
         deployment: Deployment,
         settings: tuple[ListSettings, SearchSettings],
         matcher: Matcher,
+        foreign: ForeignSketches,
         ownership: Ownership,
         transactions: Transactions,
         metrics: Metrics,
@@ -49,6 +51,7 @@ class MatchStage:
     ) -> None:
         self._output, self._sketches = deployment.names.output, deployment.names.sketches
         self._matcher, self._ownership, self._transactions = matcher, ownership, transactions
+        self._foreign, self._kept = foreign, deployment.sharding.kept
         self._metrics, self._clock = metrics, clock
         self._reader = deployment.reader("restart the worker")
         # All that decides what the lists hold. An output topic that was made again holds none.
@@ -66,7 +69,11 @@ class MatchStage:
         if marks:
             self._marks |= marks
             oldest = map(min, zip(*(mark.sketches for mark in self._marks.values()), strict=True))
-            starts = {(self._sketches, number): offset for number, offset in enumerate(oldest)}
+            starts = {
+                (self._sketches, number): offset
+                for number, offset in enumerate(oldest)
+                if number in self._kept
+            }
             self._reader.stop(starts)
             self._reader.start(starts)
 
@@ -101,6 +108,8 @@ class MatchStage:
 
     def adopt(self, starts: Mapping[int, int]) -> None:
         if resumed := starts.keys() & self._marks.keys():
+            marks = [self._marks[number].sketches for number in resumed]
+            self._foreign.go_back(marks, is_alone=len(self._ownership.active) == len(starts))
             self._matcher.adopt(resumed, self._clock(), IdColumn.of_bytes(list(self._changed)))
         if others := starts.keys() - resumed:
             self._matcher.adopt(others, self._clock())
@@ -118,12 +127,14 @@ class MatchStage:
         """Returns the updates that were committed. Kafka takes each while the next one is made."""
         updates: list[Update] = []
         try:
-            for update in self._matcher.round(plan.searches, self._clock(), plan.sweep):
-                updates.append(update)
-                if update.records.keys:
-                    self._transactions.send(self._records(update))
-                if is_time_up():
-                    break
+            with suppress(ShardUnavailable):
+                self._follow_other_shards()
+                for update in self._matcher.round(plan.searches, self._clock(), plan.sweep):
+                    updates.append(update)
+                    if update.records.keys:
+                        self._transactions.send(self._records(update))
+                    if is_time_up():
+                        break
             if written := {number for update in updates for number in update.partitions.tolist()}:
                 self._ownership.commit_lists(written)
         except Aborted:
@@ -137,9 +148,10 @@ class MatchStage:
 
     def mark(self, positions: Sequence[int]) -> None:
         """Commit how far the lists are current, if that has moved."""
-        if len(positions) > MOST_MARKED_PARTITIONS:
+        if len(positions) > MOST_MARKED_PARTITIONS or len(positions) * len(self._kept) > MOST_MARKED_OFFSETS:
             return
-        self._positions.append((self._clock(), list(positions)))
+        followed = [self._foreign.positions.get(number, at) for number, at in enumerate(positions)]
+        self._positions.append((self._clock(), followed))
         current_before, mark = self._matcher.current_before(), None
         while self._positions and self._positions[0][0] < current_before:
             mark = Mark(self._settings, self._positions.popleft()[1])
@@ -147,8 +159,21 @@ class MatchStage:
             with suppress(Aborted):
                 self._ownership.commit_lists(self._ownership.active)
 
+    def _follow_other_shards(self) -> None:
+        foreign, matcher = self._foreign, self._matcher
+        if not foreign.waiting():
+            return
+        if matcher.can_skip_foreign(foreign.waiting()):
+            foreign.skip()
+            matcher.skip_foreign(self._clock())
+        elif not matcher.is_resuming and (taken := foreign.take()).records:
+            try:
+                matcher.note_foreign(taken.records, self._clock(), taken.written)
+            except FormatError as error:
+                raise StreamError(f"in {self._sketches}, {error}") from None
+
     def _to_read(self, positions: Sequence[int]) -> dict[Partition, int]:
-        return {(self._sketches, number): at for number, at in enumerate(positions) if self._marks}
+        return {(self._sketches, number): positions[number] for number in self._kept if self._marks}
 
     def _stop_reading(self, numbers: Collection[int]) -> None:
         self._reader.stop((self._output, number) for number in numbers)
@@ -167,8 +192,7 @@ class MatchStage:
     def _count(self, update: Update) -> None:
         metrics, changed = self._metrics, update.difference.changed
         latencies = time.time() - update.waiting.event_time[changed]
-        latencies = latencies[~np.isnan(latencies)]
-        for latency in latencies[:: 1 + len(latencies) // _LATENCIES_SAMPLED].tolist():
+        for latency in latencies[~np.isnan(latencies)].tolist():
             metrics.publish_latency.observe(max(latency, 0))
         deleted = int(np.count_nonzero(changed & (update.ranked.estimates["jaccard"][:, 0] == 0)))
         metrics.lists.labels("deleted").inc(deleted)

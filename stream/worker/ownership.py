@@ -93,12 +93,13 @@ class Ownership:
 
     def _claims_of(self, numbers: set[int]) -> dict[int, Claim]:
         deployment, names, claims = self._deployment, self._names, {}
+        deployment.check_sharding()
         starts = deployment.starts(names.events, names.output)
         # This answers only when the last owner's transactions have ended, so the ends below cover them.
         committed = self._group.claim(deployment.event_starts(numbers, starts))
         # A crashed worker's open transaction can hide committed records from the stable end.
         ends = deployment.ends(names.events, names.sketches, names.output, stable=False)
-        everyone = deployment.ends(names.sketches, stable=True)
+        everyone = deployment.kept_ends(names.sketches, stable=True)
         for number in numbers:
             events, sketches, output = ((it, number) for it in (names.events, names.sketches, names.output))
             if not starts[events] <= committed[events] <= ends[events]:

@@ -5,6 +5,7 @@ A turn offers each stage a go, in the order of the data. Four rules hold work ba
 1. A backlog at intake holds back sketching, because a batch rewrites every sketch that it touches.
 2. A backlog anywhere holds back matching, because its lists would be out of date at once.
 3. The other workers' share of a backlog counts too, for a while. One of them may be dead.
+   Matching also waits for other shards' backlogs, and altogether while a shard has no worker.
 4. Steady traffic is taken a few times a second, because a transaction costs the same however small.
 """
 
@@ -74,6 +75,9 @@ class Facts(NamedTuple):
     sketches_cut_short: bool = False
     has_peers: bool = False
     peers_wait_at: Step | None = None
+    other_shards_lag: bool = False
+    shard_is_down: bool = False
+    foreign_cut_short: bool = False  # more of other shards' changes wait than the last round took
     lists_wait: bool = False
     is_sweeping: bool = False
     changed_users: int = 0
@@ -166,13 +170,17 @@ class Scheduler:
 
     def match(self, facts: Facts, work: Callable[[Round], int]) -> None:
         """Run a round of matching, if one is due. `work` returns how many lists it searched."""
-        tuning, started, backlog = self._tuning, self.now(), self.backlog(facts)
+        tuning, started, backlog = self._tuning, self.now(), self.backlog(facts) or facts.other_shards_lag
         if not (backlog and facts.lists_wait):
             self._rest(Task.BACKLOG_ROUND, started)
-        if not facts.lists_wait or (backlog and started < self._due[Task.BACKLOG_ROUND]):
+        if (
+            not facts.lists_wait
+            or facts.shard_is_down
+            or (backlog and started < self._due[Task.BACKLOG_ROUND])
+        ):
             return
-        has_news = facts.is_sweeping or facts.changed_users or self._changed_at > self._matched_at
-        if not has_news and started < self._matched_at + tuning.pace:
+        has_news = facts.changed_users or facts.foreign_cut_short or self._changed_at > self._matched_at
+        if not (has_news or facts.is_sweeping) and started < self._matched_at + tuning.pace:
             return
         self._matched_at = started
         is_quiet = started - self._changed_at > tuning.transaction

@@ -4,10 +4,13 @@ A pass applies each partition that has work, in as many transactions as their si
 """
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from sketchcf.events import OP_BITS, RATE, SECOND
+from sketchcf.queries import Queries
+from sketchcf.results import ShardUnavailable, UnknownUserError
 from sketchcf.sketch import Change
 from stream.kafka.reader import OffsetGone
 from stream.kafka.settings import TopicSettings
@@ -28,13 +31,14 @@ class SketchStage:
         self,
         names: TopicSettings,
         state: State,
+        queries: Queries,
         events: EventBuffer,
         ownership: Ownership,
         transactions: Transactions,
         metrics: Metrics,
     ) -> None:
         self._names, self._state, self._events, self._metrics = names, state, events, metrics
-        self._population, self._queries, self._buffers = state.population, state.queries, events.buffers
+        self._population, self._queries, self._buffers = state.population, queries, events.buffers
         self._ownership, self._transactions = ownership, transactions
         self._pass: list[int] = []  # partitions still to be applied
         self._is_flooded = False  # more events wait than the buffers have room for
@@ -71,12 +75,11 @@ class SketchStage:
         if events := self._buffers[self._pass[0]].first_events:
             rated = np.flatnonzero(events.ops & OP_BITS == RATE)
             some = events.take(np.random.default_rng().permutation(rated)[:_SAMPLED_RATINGS])
-            for user, item, rating in zip(
-                some.users.to_text(), some.items.to_text(), some.ratings, strict=True
-            ):
-                if user in self._queries:
-                    error = self._queries.predict(user, item).rating - float(rating)
-                    self._metrics.prediction_error.observe(error**2)
+            with suppress(ShardUnavailable, UnknownUserError):
+                predictions = self._queries.predict_many(some.users.to_text(), some.items.to_text())
+                for prediction, rating in zip(predictions, some.ratings.tolist(), strict=True):
+                    if prediction.fallback != "unknown-user":
+                        self._metrics.prediction_error.observe((prediction.rating - rating) ** 2)
 
     def apply(self, horizon: int, is_time_up: Timer) -> list[Committed]:
         """Apply the next partitions of the pass in one transaction."""

@@ -10,7 +10,7 @@ from scipy import stats
 
 from sketchcf import Model, UnknownUserError
 from sketchcf.population import item_totals
-from sketchcf.population.scale import scale_of
+from sketchcf.population.scale import Extremes, scale_of
 from sketchcf.recommend import predict
 from sketchcf.synthetic import generate
 
@@ -34,7 +34,9 @@ def plain_prediction(table, user, item, correlation):
     given = {}
     for (rater, rated), rating in table.items():
         given.setdefault(rater, {})[rated] = rating
-    limits = scale_of(*(np.float32([end(own.values()) for own in given.values()]) for end in (min, max)))
+    limits = scale_of(
+        *(Extremes.of(np.float32([end(own.values()) for own in given.values()])) for end in (min, max))
+    )
     table = {pair: np.clip(rating, *limits) for pair, rating in table.items()}
     lists = {rater: {rated: table[rater, rated] for rated in own} for rater, own in given.items()}
     mean = np.mean(list(table.values()))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sketchcf import Model
-from sketchcf.population.scale import scale_of
+from sketchcf.population.scale import Extremes, scale_of
 from sketchcf.synthetic import generate
 
 USERS, ITEMS, RATINGS = generate(300, 200, 30)
@@ -70,7 +70,7 @@ def test_answers_do_not_depend_on_how_the_scale_has_moved():
     ],
 )
 def test_the_scale_keeps_all_but_wild_ratings(lows, highs, scale):
-    assert scale_of(np.float32(lows), np.float32(highs)) == scale
+    assert scale_of(Extremes.of(np.float32(lows)), Extremes.of(np.float32(highs))) == scale
 
 
 @pytest.mark.parametrize("scheme", ["bottom-k", "k-hash"])

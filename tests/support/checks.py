@@ -2,7 +2,9 @@
 
 import json
 
+import msgspec
 import numpy as np
+import pytest
 
 from sketchcf import Model
 
@@ -77,3 +79,45 @@ def assert_same_lists(found, expected, tolerance=0):
                     value, true = neighbor[field], others[neighbor["user"]][field]
                     assert (value is None) == (true is None), (user, neighbor)
                     assert value is None or abs(value - true) <= tolerance, (user, neighbor)
+
+
+def every_answer(queries, users, items=("1", "2", "17", "unrated")):
+    """What each kind of query says of these users and items, as plain values."""
+    users, everyone = list(users), sorted(queries.users())
+    pairs = [*users, "unknown"], [items[place % len(items)] for place in range(len(users) + 1)]
+    answers = {
+        "users": (len(queries), everyone, "unknown" in queries, users[0] in queries),
+        "similarity": [queries.similarity(users[0], other) for other in users[1:]],
+        "neighbors": [queries.neighbors_many(users, 7, by) for by in ("jaccard", "kendall")],
+        "records": queries.neighbor_records(users),
+        "predict": [queries.predict_many(*pairs, weight) for weight in ("kendall", "spearman", "fit")],
+        "similar": [queries.similar_items(item) for item in items],
+        "narrowed": queries.recommend(users[0], tags=["tag 3"], exclude=[items[0]]),
+    }
+    for by in "votes", "rating", "recent":
+        answers[by] = [
+            queries.recommend_many([*users, "unknown"], by=by),
+            queries.recommend(users[1], by=by, because=True, history={items[0]: 5, items[1]: 1}),
+            queries.recommend(by=by, history={items[2]: 4}),
+        ]
+    for by in "common", "nearest":
+        for name, seeds in ("few", users[:6]), ("many", everyone[:150]):
+            answers[by, name] = (
+                queries.lookalikes(seeds, 30, by=by),
+                queries.lookalike_lift(seeds, "10%", by=by),
+            )
+    return {str(name): msgspec.to_builtins(answer) for name, answer in answers.items()}
+
+
+def assert_same_answers(found, expected, path=()):
+    """The same, but for the last digits of sums that were added up in another order."""
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), path
+        for key in expected:
+            assert_same_answers(found[key], expected[key], (*path, key))
+    elif isinstance(expected, list | tuple):
+        assert len(found) == len(expected), path
+        for place, pair in enumerate(zip(found, expected, strict=True)):
+            assert_same_answers(*pair, (*path, place))
+    else:
+        assert found == (pytest.approx(expected, rel=1e-5) if isinstance(expected, float) else expected), path

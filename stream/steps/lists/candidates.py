@@ -14,15 +14,20 @@ When a user changes:
 5. A stale list estimates its candidates again, and sorts them. Only if the Nth is below the guard
    is it searched.
 
+A user of another shard takes the same steps, without the search for their own best. A call that has to ask
+other shards does so before it changes anything.
+
 LSH and ranking by correlation give no such guard, so there every stale list is searched.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from sketchcf.kernels import Array, grown, take_rows
-from sketchcf.population import NOBODY, Population, no_estimates
+from sketchcf.population import NOBODY, no_estimates
+from sketchcf.shards import Best, Everyone, ForeignChanges, Renumber
 from stream.settings import ListSettings
 from stream.steps.lists.published import Published
 from stream.steps.lists.spares import SPARES, Spares
@@ -42,8 +47,9 @@ class Ranked(NamedTuple):
 
 
 class Candidates:
-    def __init__(self, population: Population, published: Published, settings: ListSettings) -> None:
-        self._population, self._published, self._settings = population, published, settings
+    def __init__(self, everyone: Everyone, published: Published, settings: ListSettings) -> None:
+        self._everyone, self._published, self._settings = everyone, published, settings
+        self._population = population = everyone.population
         self._spares, self._cuts = Spares(), np.zeros(0)
         self.are_guarded = settings.rank_by == "jaccard" and population.search_settings.search == "scan"
 
@@ -55,20 +61,34 @@ class Candidates:
 
         Those are rows of a place in `changed` and a list's user, or None if there are too many to tell.
         """
-        population, listed = self._population, self._published.lists_with(changed)
+        listed = self._published.lists_with(changed)
         if not self.are_guarded:
             return self._search(changed[wanted]), listed
-        width, members = self._settings.neighbors + SPARES, self._published.members(changed)
-        found = population.search(changed, width, members, forward=wanted, reverse=True)
-        ranked = self._ranked(changed[wanted], found.users[wanted], found.scores[wanted])
-        if found.entries is None:
-            return ranked, None
-        both = np.concatenate([listed, found.entries])
-        places, users = np.divmod(np.unique(both[:, 0] << 32 | both[:, 1]), 2**32)
-        estimates = population.compare(changed[places], users[:, None])[:, 0]
+        best = self._best(changed, wanted, reverse=True)
+        if best.entries is None:
+            return _ranked(best), None
+        places, users = _distinct(listed, best.entries)
+        estimates = self._population.compare(changed[places], users[:, None])[:, 0]
         estimates["user"] = changed[places]
-        stale = self._absorb(users, estimates)
-        return ranked, np.column_stack([places[stale], users[stale]])
+        return _ranked(best), np.column_stack([places, users])[self._absorb(users, estimates)]
+
+    def follow_foreign(self, changes: ForeignChanges) -> Array | None:
+        """The same for users of other shards. Returns the users of the stale lists, with repeats."""
+        listed, population = self._published.lists_with(changes.users), self._population
+        if not self.are_guarded:
+            return listed[:, 1]
+        rows = np.arange(len(changes.users))
+        entries = population.index.search(
+            changes.profiles, rows, 1, floor=UNKNOWN, reverse=True, threads=population.threads
+        ).entries
+        if entries is None:
+            return None
+        entering, numbers = np.unique(entries[:, 0]), changes.users.copy()
+        numbers[entering] = self._everyone.number(changes.names.take(entering))
+        places, users = _distinct(listed, entries)
+        estimates = population.compare(places, users[:, None], changes.profiles)[:, 0]
+        estimates["user"] = numbers[places]
+        return users[self._absorb(users, estimates)]
 
     def rank(self, users: Array) -> Ranked:
         """Step 5."""
@@ -93,15 +113,15 @@ class Candidates:
             self._cuts[users] = ranked.estimates["jaccard"][:, -1]
             self._guard(users, ranked.guards)
 
-    def resume(self, users: Array, has_changed: Array) -> Array:
-        """Guard lists that were current until the flagged users changed. Returns which of them are stale.
+    def resume(self, users: Array, have_changed: Callable[[Array], Array]) -> Array:
+        """Guard lists that were current until some users changed. Returns which of them are stale.
 
         Nobody outside scored above any member then, and so nobody unchanged scores above an unchanged one.
         """
         members = self._published.members(users)
-        estimates = self._population.compare(users, members)
+        estimates = self._everyone.compare(users, members)
         filled, scores = members != NOBODY, estimates["jaccard"]
-        guards = scores.min(axis=1, where=(scores > 0) & ~has_changed[members], initial=UNKNOWN)
+        guards = scores.min(axis=1, where=(scores > 0) & ~have_changed(members), initial=UNKNOWN)
         guards[~filled[:, -1]] = 0
         self._spares.set(users, np.array(NOBODY), np.array(0))
         self._cuts[users] = scores.min(axis=1)
@@ -109,11 +129,14 @@ class Candidates:
         moved = self._published.moved(users, estimates)
         return (moved | filled & (scores == 0)).any(axis=1) | (self._cuts[users] < guards)
 
+    def spares(self) -> Array:
+        return self._spares.of(slice(None)).ravel()
+
     def grow(self, users: int) -> None:
         self._spares.grow(users)
         self._cuts = grown(self._cuts, users)
 
-    def renumber(self, kept: Array, numbers: Array) -> None:
+    def renumber(self, kept: Array | slice, numbers: Renumber) -> None:
         self._spares.renumber(kept, numbers)
         self._cuts = self._cuts[kept]
 
@@ -134,21 +157,31 @@ class Candidates:
         candidates = np.column_stack([self._published.members(users), self._spares.of(users)])
         candidates[~wanted] = NOBODY
         filled_first = np.argsort(candidates == NOBODY, axis=1, kind="stable")
-        estimates = self._population.compare(users, np.take_along_axis(candidates, filled_first, axis=1))
+        estimates = self._everyone.compare(users, np.take_along_axis(candidates, filled_first, axis=1))
         estimates["user"][estimates["jaccard"] == 0] = NOBODY
         order = np.argsort(-estimates["jaccard"], axis=1, kind="stable")
         return take_rows(estimates, (np.arange(len(users))[:, None], order))
 
     def _search(self, users: Array) -> Ranked:
-        population, n, members = self._population, self._settings.neighbors, self._published.members(users)
         if self.are_guarded:
-            return self._ranked(users, *population.search(users, n + SPARES, members)[:2])
-        present, estimates = population.is_present(users), no_estimates((len(users), n))
-        estimates[present] = population.neighbors(users[present], n, self._settings.rank_by, members[present])
+            return _ranked(self._best(users, np.ones(len(users), bool)))
+        n, present = self._settings.neighbors, self._population.is_present(users)
+        estimates, members = no_estimates((len(users), n)), self._published.members(users[present])
+        estimates[present] = self._everyone.neighbors(users[present], n, self._settings.rank_by, members)
         no_spares, count = np.zeros((len(users), 0)), len(users)
         return Ranked(estimates, no_spares, no_spares, np.full(count, UNKNOWN), np.ones(count, bool))
 
-    def _ranked(self, users: Array, best: Array, scores: Array) -> Ranked:
+    def _best(self, users: Array, wanted: Array, reverse: bool = False) -> Best:
         n = self._settings.neighbors
-        estimates = self._population.compare(users, best[:, :n])
-        return Ranked(estimates, best[:, n:], scores[:, n:], scores[:, -1], np.ones(len(users), bool))
+        return self._everyone.search(users, n, n + SPARES, self._published.members(users), wanted, reverse)
+
+
+def _ranked(best: Best) -> Ranked:
+    spares, scores = best.users[:, -SPARES:], best.scores[:, -SPARES:]
+    return Ranked(best.estimates, spares, scores, scores[:, -1], np.ones(len(spares), bool))
+
+
+def _distinct(*pairs: Array) -> tuple[Array, Array]:
+    """The two columns of the distinct rows."""
+    both = np.concatenate(pairs)
+    return np.divmod(np.unique(both[:, 0] << 32 | both[:, 1]), 2**32)

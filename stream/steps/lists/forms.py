@@ -13,8 +13,9 @@ import numpy as np
 
 from sketchcf.events import IdColumn
 from sketchcf.kernels import Array, grown, take_rows
-from sketchcf.population import DECIMALS, ESTIMATE, NOBODY, Population, as_pairs, shrunk
+from sketchcf.population import DECIMALS, ESTIMATE, NOBODY, as_pairs, shrunk
 from sketchcf.results import NeighborList, Pair
+from sketchcf.shards import Everyone, Renumber
 from sketchcf.sketch import FormatError
 from stream.settings import ListSettings
 from stream.steps.lists.published import Published
@@ -47,8 +48,9 @@ class Records(NamedTuple):
 
 
 class Form(ABC):
-    def __init__(self, population: Population, published: Published, settings: ListSettings) -> None:
-        self._population, self._published, self._settings = population, published, settings
+    def __init__(self, everyone: Everyone, published: Published, settings: ListSettings) -> None:
+        self._everyone, self._published, self._settings = everyone, published, settings
+        self._population = everyone.population
         self.misshapen = np.zeros(0, bool)  # by user: published under another length or ranking
 
     @abstractmethod
@@ -69,12 +71,12 @@ class Form(ABC):
     def grow(self, users: int) -> None:
         self.misshapen = grown(self.misshapen, users)
 
-    def renumber(self, kept: Array, numbers: Array) -> None:
+    def renumber(self, kept: Array | slice, numbers: Renumber) -> None:
         self.misshapen = self.misshapen[kept]
 
     def _estimates(self, found: list[Any], neighbor: str) -> Array:
         estimates = np.empty(len(found), ESTIMATE)
-        estimates["user"] = self._population.number(_names(list(map(attrgetter(neighbor), found))))
+        estimates["user"] = self._everyone.number(_names(list(map(attrgetter(neighbor), found))))
         for name in "jaccard", "kendall", "spearman", "shared", "exact":
             estimates[name] = np.fromiter(map(attrgetter(name), found), ESTIMATE[name], len(found))
         return estimates
@@ -84,7 +86,7 @@ class Lists(Form):
     _decoder = msgspec.json.Decoder(NeighborList)
 
     def records(self, difference: Difference) -> Records:
-        rows, names = np.flatnonzero(difference.changed), self._population.ids()
+        rows, names = np.flatnonzero(difference.changed), self._everyone
         users, estimates = difference.users[rows], take_rows(difference.estimates, rows)
         values = list[bytes | None](render(users, estimates, names))
         for row in np.flatnonzero(estimates["user"][:, 0] == NOBODY).tolist():
@@ -119,13 +121,13 @@ class Lists(Form):
 class Pairs(Form):
     _decoder, _key_decoder = msgspec.json.Decoder(Pair), msgspec.json.Decoder(PairKey)
 
-    def __init__(self, population: Population, published: Published, settings: ListSettings) -> None:
-        super().__init__(population, published, settings)
+    def __init__(self, everyone: Everyone, published: Published, settings: ListSettings) -> None:
+        super().__init__(everyone, published, settings)
         # By user ID and key: records that were published under a longer N, and have no slot.
         self._surplus: dict[str, dict[bytes, bytes | None]] = defaultdict(dict)
 
     def records(self, difference: Difference) -> Records:
-        users, names = difference.users, self._population.ids()
+        users, names = difference.users, self._everyone
         rows = np.nonzero(difference.moved)[0]
         pairs = as_pairs(users[rows], take_rows(difference.estimates, difference.moved), names)
         keys = _encoded([PairKey(pair.user, pair.neighbor) for pair in pairs])
@@ -140,28 +142,26 @@ class Pairs(Form):
         return Records(rows, [*gone, *keys], [*[None] * len(gone), *_encoded(pairs)], difference.moved)
 
     def remember(self, records: Mapping[bytes, bytes | None]) -> Array:
-        population, keys = self._population, [self._key_of(key) for key in records]
+        keys = [self._key_of(key) for key in records]
         freed = self._take_surplus(keys, records)
         gone = [key for key, value in zip(keys, records.values(), strict=True) if value is None]
-        ends = [
-            population.numbers_of(_names([getattr(key, end) for key in gone]))
-            for end in PairKey.__struct_fields__
-        ]
-        known = (ends[0] != NOBODY) & (ends[1] != NOBODY)
-        self._published.remove(ends[0][known], ends[1][known])
+        losing = self._population.numbers_of(_names([key.user for key in gone]))
+        lost = self._everyone.numbers_of(_names([key.neighbor for key in gone]))
+        known = (losing != NOBODY) & (lost != NOBODY)
+        self._published.remove(losing[known], lost[known])
         live = {key: value for key, value in chain(freed.items(), records.items()) if value is not None}
         with _refusing("a pair of neighbors"):
             pairs = list(map(self._decoder.decode, live.values()))
             estimates = self._estimates(pairs, "neighbor")
-        users = population.number(_names([pair.user for pair in pairs]))
+        users = self._population.number(_names([pair.user for pair in pairs]))
         fits = self._published.put(users, estimates)
         for pair, (key, value) in compress(zip(pairs, live.items(), strict=True), ~fits):
             self._surplus[pair.user][key] = value
         self.misshapen[users[~fits]] = True
-        return population.numbers_of(_names([key.user for key in keys]))
+        return self._population.numbers_of(_names([key.user for key in keys]))
 
     def forget(self, users: Array) -> None:
-        for name in self._population.ids().take(users[self.misshapen[users]]).to_text():
+        for name in self._everyone.take(users[self.misshapen[users]]).to_text():
             self._surplus.pop(name, None)
         super().forget(users)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sketchcf.kernels import Array, grown, inlined, kernel, signed, take_rows
 from sketchcf.population import DECIMALS, NOBODY
+from sketchcf.shards import FOREIGN, Renumber
 
 # An estimate as published is a whole number of millionths from -1 to 1, or null: 21 bits.
 _SCALE, _BITS = 10**DECIMALS, 21
@@ -27,6 +28,7 @@ class _Table(NamedTuple):
     support: Array  # the count of shared items, and whether it is exact; kept only if any change counts
     next_list: Array  # for each slot, another user whose list has that member
     first_list: Array  # where the chain of the lists that have this user starts
+    first_foreign: Array  # the same for users of other shards, in rows of their own
 
 
 class Published:
@@ -35,13 +37,15 @@ class Published:
     def __init__(self, n: int, min_change: float) -> None:
         members, next_list = np.zeros((2, 0, n), np.int32)
         support = np.zeros((0, n if min_change == 0 else 0), np.uint16)
-        self._table = _Table(members, np.zeros((0, n), np.int64), support, next_list, np.zeros(0, np.int32))
+        self._table = _Table(
+            members, np.zeros((0, n), np.int64), support, next_list, *np.zeros((2, 0), np.int32)
+        )
         # Less one unit, since the present values are rounded too.
         self._allowed = max(0, int(min_change * _SCALE) - 1)
         self._is_chained = False
 
     def nbytes(self, users: int) -> int:
-        return sum(column[:users].nbytes for column in self._table)
+        return sum(column[:users].nbytes for column in self._table[:-1]) + self._table.first_foreign.nbytes
 
     def members(self, users: Array) -> Array:
         """A row for each user, which NOBODY may end."""
@@ -70,6 +74,7 @@ class Published:
     def put(self, users: Array, estimates: Array) -> Array:
         """Add or update pairs. Returns whether each found room."""
         fits = np.empty(len(users), bool)
+        self._make_room(estimates["user"])
         _put(self._table, users, estimates, self._is_chained, fits)
         return fits
 
@@ -82,7 +87,8 @@ class Published:
         self._is_chained &= not len(users)
 
     def lists_with(self, members: Array) -> Array:
-        """Rows of a place in `members` and a user whose list has that member."""
+        """Rows of a place in `members`, which may hold NOBODY, and a user whose list has that member."""
+        self._make_room(members)
         if not self._is_chained:
             _chain(self._table)
             self._is_chained = True
@@ -92,19 +98,21 @@ class Published:
         return found[:count]
 
     def users_named(self) -> Array:
-        """Those who have a list, or are in one."""
+        """Those who have a list, or are in one, with repeats."""
         members = self._table.members
-        return np.union1d(
-            np.flatnonzero(members.any(axis=1)), np.flatnonzero(np.bincount(members.ravel())[1:])
-        )
+        return np.append(np.flatnonzero(members.any(axis=1)), members[members > 0] - 1)
 
     def grow(self, users: int) -> None:
-        self._table = _Table(*(grown(column, users) for column in self._table))
+        self._table = _Table._make([*(grown(column, users) for column in self._table[:-1]), self._table[-1]])
 
-    def renumber(self, kept: Array, numbers: Array) -> None:
-        table = _Table(*(column[kept] for column in self._table))
-        self._table = table._replace(members=(numbers[table.members - 1] + 1).astype(np.int32))
+    def renumber(self, kept: Array | slice, numbers: Renumber) -> None:
+        table = _Table._make([*(column[kept] for column in self._table[:-1]), self._table[-1]])
+        self._table = table._replace(members=(numbers(table.members - 1) + 1).astype(np.int32))
         self._is_chained = False
+
+    def _make_room(self, members: Array) -> None:
+        wanted = int(members.max(initial=0)) + 1 - FOREIGN
+        self._table = self._table._replace(first_foreign=grown(self._table.first_foreign, wanted))
 
 
 @inlined
@@ -129,9 +137,15 @@ def _slot_of(row: Array, stored: Any) -> int:
 
 
 @inlined
+def _start_of_chain(table: _Table, member: int) -> Array:
+    return (table.first_foreign if member >= FOREIGN else table.first_list)[member & FOREIGN - 1 :]
+
+
+@inlined
 def _link(table: _Table, user: int, slot: int, member: int) -> None:
-    table.next_list[user, slot] = table.first_list[member]
-    table.first_list[member] = user + 1
+    start = _start_of_chain(table, member)
+    table.next_list[user, slot] = start[0]
+    start[0] = user + 1
 
 
 @kernel
@@ -186,8 +200,8 @@ def _remove(table: _Table, users: Array, members: Array, chained: bool) -> None:
         member = members[i]
         if _slot_of(table.members[users[i]], -member - 1) == NOBODY:
             continue
-        user = table.first_list[member] - 1
-        table.first_list[member] = 0
+        start = _start_of_chain(table, member)
+        user, start[0] = start[0] - 1, 0
         while user != NOBODY:
             stays = _slot_of(table.members[user], member + 1)
             slot = stays if stays != NOBODY else _slot_of(table.members[user], -member - 1)
@@ -202,6 +216,7 @@ def _remove(table: _Table, users: Array, members: Array, chained: bool) -> None:
 @kernel
 def _chain(table: _Table) -> None:
     table.first_list[:] = 0
+    table.first_foreign[:] = 0
     for user in range(len(table.members)):
         for slot in range(table.members.shape[1]):
             if table.members[user, slot]:
@@ -213,7 +228,7 @@ def _follow(table: _Table, members: Array, found: Array) -> int:
     """Returns how many there are, also if `found` has no room for all."""
     count = 0
     for place in range(len(members)):
-        user = table.first_list[members[place]] - 1
+        user = NOBODY if members[place] == NOBODY else _start_of_chain(table, members[place])[0] - 1
         while user != NOBODY:
             if count < len(found):
                 found[count, 0], found[count, 1] = place, user

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sketchcf.kernels import Array, grown
+from sketchcf.shards import Renumber
 
 
 class Waiting(NamedTuple):
@@ -60,6 +61,6 @@ class Queue:
     def grow(self, users: int) -> None:
         self.holds = grown(self.holds, users)
 
-    def renumber(self, kept: Array, numbers: Array) -> None:
+    def renumber(self, kept: Array | slice, numbers: Renumber) -> None:
         self.holds = self.holds[kept]
-        self._parts = [self.waiting._replace(users=numbers[self.waiting.users])]
+        self._parts = [self.waiting._replace(users=numbers(self.waiting.users))]

@@ -9,7 +9,7 @@ import numpy as np
 
 from sketchcf.events import IdColumn, spell
 from sketchcf.kernels import Array, inlined, kernel, move, signed
-from sketchcf.population import DECIMALS, NOBODY
+from sketchcf.population import DECIMALS, NOBODY, Names
 
 _SCALE = 10**DECIMALS
 _ENCODER = msgspec.json.Encoder()
@@ -25,12 +25,14 @@ _JACCARD, _KENDALL, _SPEARMAN = map(_text, [',"jaccard":', ',"kendall":', ',"spe
 _SHARED, _EXACT, _SAMPLED, _NULL = map(_text, [',"shared":', ',"exact":true}', ',"exact":false}', "null"])
 
 
-def render(users: Array, estimates: Array, names: IdColumn) -> list[bytes]:
+def render(users: Array, estimates: Array, names: Names) -> list[bytes]:
     """A record for each user and row of estimates. It decodes to what `as_records` gives."""
     mentioned = np.column_stack([users, estimates["user"]])
     mentioned = mentioned[mentioned != NOBODY]
-    # With few users, most are mentioned many times.
-    quoted = _quoted(names).take(mentioned) if names.size < len(mentioned) else _quoted(names.take(mentioned))
+    if mentioned.max(initial=0) < len(mentioned):  # with few users, most are mentioned many times
+        quoted = _quoted(names.take(np.arange(mentioned.max() + 1))).take(mentioned)
+    else:
+        quoted = _quoted(names.take(mentioned))
     room = np.empty(len(quoted.data) + _NEIGHBOR_BYTES * len(mentioned), np.uint8)
     records = IdColumn(np.zeros(len(users) + 1, np.int64), room)
     _render(estimates, quoted, records)

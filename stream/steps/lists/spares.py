@@ -4,6 +4,7 @@ import numpy as np
 
 from sketchcf.kernels import Array, grown, kernel
 from sketchcf.population import NOBODY
+from sketchcf.shards import Renumber
 
 SPARES = 4
 
@@ -18,7 +19,7 @@ class Spares:
     def nbytes(self, users: int) -> int:
         return self._users[:users].nbytes + self._scores[:users].nbytes
 
-    def of(self, users: Array) -> Array:
+    def of(self, users: Array | slice) -> Array:
         return self._users[users] - 1
 
     def set(self, users: Array, spares: Array, scores: Array) -> None:
@@ -33,8 +34,8 @@ class Spares:
     def grow(self, users: int) -> None:
         self._users, self._scores = grown(self._users, users), grown(self._scores, users)
 
-    def renumber(self, kept: Array, numbers: Array) -> None:
-        spares = numbers[self._users[kept] - 1]
+    def renumber(self, kept: Array | slice, numbers: Renumber) -> None:
+        spares = numbers(self._users[kept] - 1)
         self._users, self._scores = (spares + 1).astype(np.int32), self._scores[kept] * (spares != NOBODY)
 
 
