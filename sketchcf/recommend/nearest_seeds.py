@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sketchcf.events.id_column import IdColumn
+from sketchcf.index.top_n import HIGHEST_RANK
 from sketchcf.kernels.compiled import Array
 from sketchcf.population.population import Population
 from sketchcf.population.slicing import Reading, paced, pause
@@ -19,7 +20,7 @@ _DEEPEST = 2**15  # A longer list would hold the lock for too long.
 
 
 class _Leaders:
-    """The best matches so far, by name. As in an index, priority breaks ties: the user's, then the seed's."""
+    """The best matches so far, by name. Ties go by the user's priority, then by the seed's rank in an index."""
 
     def __init__(self, n: int) -> None:
         self._n = n
@@ -30,10 +31,11 @@ class _Leaders:
         kept = (scores > 0) & (scores >= self.floor)
         users, seeds, scores = users[kept], seeds[kept], scores[kept]
         priorities, names = population.profiles.heads["priority"], population.users.ids
-        order = np.lexsort((priorities[seeds], priorities[users], scores))[::-1]
+        ring = (priorities[seeds] - priorities[users]) & HIGHEST_RANK
+        order = np.lexsort((ring, priorities[users], scores))[::-1]
         rows = order[np.sort(np.unique(users[order], return_index=True)[1])[: self._n]]
         users, seeds = users[rows], seeds[rows]
-        ranks = scores[rows].tolist(), priorities[users].tolist(), priorities[seeds].tolist()
+        ranks = scores[rows].tolist(), priorities[users].tolist(), ring[rows].tolist()
         matches = zip(*ranks, names.take(seeds).to_text(), strict=True)
         for user, match in zip(names.take(users).to_text(), matches, strict=True):
             self._matches[user] = max(match, self._matches.get(user, match))

@@ -17,7 +17,6 @@ from stream.input.formats import FormatSettings
 from stream.kafka.cluster import Unreachable
 from stream.kafka.settings import WorkerSettings
 from stream.kafka.transactions import Transactions
-from stream.observability.metrics import TOPICS
 from stream.observability.status import Status
 from stream.settings import ListSettings
 from stream.shards.foreign import ForeignSketches
@@ -57,7 +56,6 @@ class Worker:
         self._state, self._population, self._status, self._metrics = state, population, status, metrics
         self._health = status.health
         self._partitions, self._scheduler = deployment.partitions, Scheduler(tuning, time.monotonic)
-        metrics.topic_roles = {getattr(names, role): role for role in TOPICS}
         worker_id = f"{names.name}-{settings.worker_id or state.manifest.worker_id}"
         transactions = Transactions(
             deployment.cluster, worker_id, deployment.largest_message, metrics, status.waiting

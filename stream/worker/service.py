@@ -16,6 +16,7 @@ from stream.errors import StreamError
 from stream.input.formats import FormatSettings, make_decoder
 from stream.kafka.cluster import Cluster, patiently
 from stream.kafka.settings import ClusterSettings, TopicSettings, WorkerSettings
+from stream.observability.metrics import TOPICS
 from stream.observability.probes import serving_probes
 from stream.observability.status import Status, Stopping
 from stream.settings import ListSettings, MetricsSettings
@@ -54,6 +55,7 @@ def run_worker(
     """Run until `stop` is set. `serving` is entered once there are sketches to query."""
     status, names, sketch = Status(stop), settings.topics, settings.sketch
     shard = _own_shard(settings.worker.shard, names.shards)
+    status.metrics.topic_roles = {getattr(names, role): role for role in TOPICS}
     check_bands(sketch, settings.search)
     check_for_worker(settings.worker.state, sketch)
     make_decoder(settings.formats)  # so that a missing extra is reported before any topic is made

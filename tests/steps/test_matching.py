@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from sketchcf.events.checks import ERASE, RATE, UNRATE
@@ -51,7 +51,7 @@ KINDS = {
         ("kendall", 3),
     ],
 )
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 2, phases=[Phase.generate])  # shrinking takes many minutes
 @given(
     rounds=st.lists(st.lists(CHANGES | CHANGES | MISHAPS, min_size=1, max_size=8), min_size=4, max_size=10),
     min_change=st.sampled_from([0, 0.05]),

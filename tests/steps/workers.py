@@ -58,11 +58,11 @@ class Worker:
         before = max(self.followed_before, now - lag)
         records = self.unfollowed(before)
         if records and self.matcher.can_skip_foreign(len(records)):
-            self.matcher.skip_foreign(now)
+            self.matcher.skip_foreign(self.followed_before)
         elif records and self.matcher.is_resuming:
             return
         elif records:
-            self.matcher.note_foreign(records, now)
+            self.matcher.note_foreign(records, self.followed_before)  # the time that a mark must not pass
         self.followed_before = before
 
 

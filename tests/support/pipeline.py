@@ -145,6 +145,16 @@ class Pipeline:
         self.workers.append(WorkerProcess(list(map(str, command)), state, log_path, **popen_options))
         return self.workers[-1]
 
+    def start_shards(self, shards, *options):
+        """One worker for each, with the state directory of that shard's number."""
+        return [
+            self.start("--shards", shards, "--shard", it, *options, state=f"{self.name}-shard-{it}")
+            for it in range(shards)
+        ]
+
+    def reshard(self, shards):
+        return run_cli("reshard", *self.options(), "--shards", shards)
+
     def send(self, events, *, partition=-1, keyed=False, topic=None):
         """Send dictionaries as JSON, and bytes or None as they are."""
         producer = Producer({**self.client, "enable.idempotence": True, "sticky.partitioning.linger.ms": 0})
@@ -206,13 +216,23 @@ class Pipeline:
 
     def unread(self, group, topic):
         """Offsets between a group's committed ones and the topic's end."""
+        return sum(self.unread_by_partition(group, topic))
+
+    def unread_by_partition(self, group, topic):
         consumer = self.consumer(f"{self.name}-{group}")
         try:
             committed = consumer.committed(self.partitions(topic), 60)
             spans = [consumer.get_watermark_offsets(it, 30) for it in committed]
-            return sum(end - max(it.offset, start) for it, (start, end) in zip(committed, spans, strict=True))
+            return [end - max(it.offset, start) for it, (start, end) in zip(committed, spans, strict=True)]
         finally:
             consumer.close()
+
+    def unapplied(self):
+        """The same for the events topic, whose partitions the groups of all shards share."""
+        groups = [it.group_id for it in self.admin.list_consumer_groups().result().valid]
+        owners = [it.removeprefix(f"{self.name}-") for it in groups if it.startswith(f"{self.name}-sketch")]
+        unread = [self.unread_by_partition(it, f"{self.name}-events") for it in owners]
+        return sum(map(min, zip(*unread, strict=True))) if unread else 1
 
     def settle(self, *workers, timeout=120):
         """Wait until all input is applied, and the workers (by default all that run) have nothing to do."""
@@ -230,11 +250,7 @@ class Pipeline:
 
         def settled():
             before = idle()
-            if (
-                not before
-                or self.unread("intake", self.input)
-                or self.unread("sketch", f"{self.name}-events")
-            ):
+            if not before or self.unread("intake", self.input) or self.unapplied():
                 return False
             time.sleep(0.6)  # for the last sketches to reach the other workers
             return idle() == before
