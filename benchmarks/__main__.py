@@ -24,6 +24,7 @@ from benchmarks.jobs import (
     recommend,
     search,
     settle,
+    shards,
     update,
     workers,
 )
@@ -41,6 +42,7 @@ USUAL_JOBS = {
     "search-large": search.run_large,
     "threads": search.run_threads,
     "workers": workers.run,
+    "shards": shards.run,
     "predict": predict.run,
     "recommend": recommend.run,
     "fit": ratings.run_speed,

@@ -3,7 +3,7 @@
 import http.client
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import cycle
@@ -13,7 +13,7 @@ from confluent_kafka import Producer
 
 from benchmarks.bench import Bench
 from benchmarks.inputs import Dataset
-from benchmarks.replay import Replay, replay
+from benchmarks.replay import replay
 from benchmarks.rows import Row
 from benchmarks.topics import plain_json
 from scripts.broker import HOST, free_port
@@ -38,7 +38,7 @@ def run(bench: Bench) -> Iterator[Row]:
     seconds = SECONDS // 20 if bench.small else SECONDS
     with replay(bench, dataset, "--api-port", port) as running, ThreadPoolExecutor(1) as background:
         running.seconds_to_settled()
-        sending = background.submit(send_steadily, bench, running, done)
+        sending = background.submit(send_steadily, bench, running.topic, dataset, done)
         try:
             ask_steadily(port, dataset, WARM_UP_SECONDS, bench.seed + 1)
             before, start = running.worker.metrics(), time.perf_counter()
@@ -61,29 +61,36 @@ def _pace(start: float, count: int, rate: int) -> float:
     return due
 
 
-def send_steadily(bench: Bench, running: Replay, done: threading.Event) -> None:
+def send_steadily(bench: Bench, topic: str, dataset: Dataset, done: threading.Event) -> None:
     """Further ratings by the dataset's users, the active ones more often."""
     random = np.random.default_rng(bench.seed)
-    columns = [random.choice(column, 100_000).tolist() for column in running.dataset.columns()]
+    columns = [random.choice(column, 100_000).tolist() for column in dataset.columns()]
     producer, start = Producer({"bootstrap.servers": bench.brokers}), time.perf_counter()
     for count, event in enumerate(zip(*columns, strict=True)):
         if done.is_set():
             break
         _pace(start, count, EVENTS_PER_SECOND)
-        producer.produce(running.topic, plain_json(event))
+        producer.produce(topic, plain_json(event))
     producer.flush(30)
 
 
-def ask_steadily(port: int, dataset: Dataset, seconds: int, seed: int) -> dict[str, list[float]]:
+def ask_steadily(
+    port: int,
+    dataset: Dataset,
+    seconds: int,
+    seed: int,
+    routes: Collection[str] = ROUTES,
+    rate: int = QUERIES_PER_SECOND,
+) -> dict[str, list[float]]:
     """Milliseconds by route, from when each query was due: a stall counts for all that it delays."""
-    delays: dict[str, list[float]] = {route: [] for route in ROUTES}
-    random, size = np.random.default_rng(seed), seconds * QUERIES_PER_SECOND
+    delays: dict[str, list[float]] = {route: [] for route in routes}
+    random, size = np.random.default_rng(seed), seconds * rate
     users = random.integers(dataset.users, size=size).tolist()
     items = random.choice(dataset.columns()[1], size).tolist()  # the popular ones more often
     with closing(http.client.HTTPConnection(HOST, port, timeout=120)) as connection:
         start = time.perf_counter()
-        for count, (user, item, route) in enumerate(zip(users, items, cycle(ROUTES), strict=False)):
-            due = _pace(start, count, QUERIES_PER_SECOND)
+        for count, (user, item, route) in enumerate(zip(users, items, cycle(routes), strict=False)):
+            due = _pace(start, count, rate)
             connection.request("GET", "/v1/" + ROUTES[route].format(user=user, item=item))
             response = connection.getresponse()
             body = response.read()

@@ -128,9 +128,26 @@ class Worker(Service):
 
     def wait_until_settled(self, applied: float) -> None:
         """Wait until that many events are applied, and every list is current."""
-        self.wait_until(lambda: self.metrics().applied >= applied, 0.2)
+        Fleet([self]).wait_until_settled(applied)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Workers, watched as if they were one."""
+
+    workers: list[Worker]
+
+    def metrics(self) -> Metrics:
+        scrapes = [worker.metrics() for worker in self.workers]
+        return Metrics({series: sum(it.get(series, 0) for it in scrapes) for series in scrapes[0]})
+
+    def cpu_seconds(self) -> float:
+        return sum(worker.cpu_seconds() for worker in self.workers)
+
+    def wait_until_settled(self, applied: float) -> None:
+        self.workers[0].wait_until(lambda: self.metrics().applied >= applied, 0.2)
         time.sleep(1.5)  # gauges trail the counters
-        self.wait_until(lambda: self.metrics()["settled"], 0.2)
+        self.workers[0].wait_until(lambda: self.metrics()["settled"] == len(self.workers), 0.2)
 
 
 @contextmanager

@@ -91,4 +91,5 @@ def bytes_by_role(broker: Broker, topic: str) -> dict[str, int]:
     for role in "input", "events", "sketches", "output", "progress":
         name = topic if role == "input" else f"{topic}-{role}"
         sizes[role] = sum(log.stat().st_size for log in broker.directory.glob(f"data/{name}-[0-9]*/*.log"))
-    return sizes
+    exchange = broker.directory.glob(f"data/{topic}-exchange-*/*.log")
+    return sizes | {"exchange": sum(log.stat().st_size for log in exchange)}

@@ -16,7 +16,7 @@ from benchmarks import topics
 from benchmarks.bench import Bench
 from benchmarks.inputs import Dataset
 from benchmarks.probes import STEPS, Prober
-from benchmarks.processes import Worker
+from benchmarks.processes import Fleet, Worker
 
 QUIET_USERS = 2_000
 QUIET_RATINGS = 8, 40  # few enough that one rating moves a correlation by more than --min-change
@@ -39,7 +39,9 @@ class Phase:
 class Traffic:
     """Further ratings by a dataset's users, each as active as before, except for the quiet ones."""
 
-    def __init__(self, bench: Bench, worker: Worker, topic: str, dataset: Dataset, pairs: bool = False):
+    def __init__(
+        self, bench: Bench, worker: Worker | Fleet, topic: str, dataset: Dataset, pairs: bool = False
+    ):
         self._bench, self._topic, self._pairs = bench, topic, pairs
         self._random = np.random.default_rng(bench.seed)
         users, self._items, self._ratings = dataset.columns()
@@ -66,7 +68,7 @@ class Traffic:
         self._producer.list_topics(topic, 30)  # connects before any clock starts
         self.follow(worker)
 
-    def follow(self, worker: Worker) -> None:
+    def follow(self, worker: Worker | Fleet) -> None:
         """Count from now on, for a worker that has settled."""
         self.worker, self._before, self.sent = worker, worker.metrics(), 0
         self.has_rated = np.zeros(len(self._is_quiet), bool)

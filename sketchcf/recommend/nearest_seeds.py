@@ -20,7 +20,7 @@ _DEEPEST = 2**15  # A longer list would hold the lock for too long.
 
 
 class _Leaders:
-    """The best matches so far, by name. Ties go by the user's priority, then by the seed's rank in an index."""
+    """The best matches so far, by name. Ties go by the user's priority, then by the seed's rank."""
 
     def __init__(self, n: int) -> None:
         self._n = n
