@@ -27,11 +27,12 @@ def run_seed(seed: int, options: argparse.Namespace, deadline: float) -> bool:
     def report(line: str) -> None:
         print(f"seed {seed} ({variant}, {form}): {line}\n", end="", flush=True)
 
-    planned = campaign.plan(seed, options.faults, options.only or campaign.DECKS[options.brokers])
+    deck = options.only or campaign.deck_for(options.brokers, options.shards)
+    planned = campaign.plan(seed, options.faults, deck, shared=options.shards > 1)
     names = takewhile(lambda _: time.monotonic() < deadline, planned)
     try:
         problems = campaign.run(
-            names, directory, seed, variant, options.without, report, options.brokers, form
+            names, directory, seed, variant, options.without, report, options.brokers, form, options.shards
         )
     except Exception:
         problems = [traceback.format_exc()]
@@ -54,15 +55,16 @@ def main() -> None:
     parser.add_argument("--variant", choices=VARIANTS, help="the sketch settings (default: by seed)")
     parser.add_argument("--output-form", choices=_FORMS, help="default: by seed")
     parser.add_argument("--minutes", type=float, default=math.inf, help="then strike no more, and judge")
-    parser.add_argument("--brokers", type=int, choices=campaign.DECKS, default=1, help="3 for failovers")
-    names = ", ".join(sorted({name for some in campaign.NAMES.values() for name in some}))
+    parser.add_argument("--brokers", type=int, choices=(1, 3), default=1, help="3 for failovers")
+    parser.add_argument("--shards", type=int, choices=(1, 2), default=1, help="each has two workers")
+    names = ", ".join(sorted(campaign.names_for(1, 2) | campaign.names_for(3, 2)))
     parser.add_argument("--only", nargs="+", default=(), metavar="FAULT", help=names)
     parser.add_argument(
         "--without", choices=campaign.SAFEGUARDS, default="none", help="remove a safeguard, to see a failure"
     )
     options = parser.parse_args()
-    for name in set(options.only) - set(campaign.NAMES[options.brokers]):
-        parser.error(f"there is no fault {name} with --brokers {options.brokers}")
+    for name in set(options.only) - campaign.names_for(options.brokers, options.shards):
+        parser.error(f"there is no fault {name} with --brokers {options.brokers} --shards {options.shards}")
     started = time.monotonic()
     with ThreadPoolExecutor(options.at_once) as pool:
         passed = list(

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from scripts.broker import FAST_CLEANER
-from tests.faults import failover, faults
+from tests.faults import failover, faults, shard_faults
 from tests.faults.fleet import USUAL_WORKERS, Fleet
 from tests.faults.proxy import proxied_broker
 from tests.faults.traps import COMMIT_POINTS, TRANSACTION_POINTS
@@ -18,7 +18,7 @@ Fault = Callable[[Fleet], str]
 # Its address, other addresses for some workers' slots, and the faults that strike it.
 Kafka = tuple[str, dict[int, str], dict[str, Fault]]
 
-SAFEGUARDS = "fencing", "read-committed", "read-back", "catch-up"
+SAFEGUARDS = "fencing", "read-committed", "read-back", "catch-up", "current-replica"
 _ON_WORKERS: dict[str, Fault] = {
     "kill": faults.kill,
     **{f"crash-{it}": partial(faults.crash_at, point=it) for it in COMMIT_POINTS},
@@ -52,12 +52,34 @@ _ON_CLUSTER = {
     for name, fault in _FAILOVERS.items()
     for suffix in ("", "-in-handover")
 }
-DECKS = {1: _DECK, 3: list(_ON_CLUSTER)}  # by the number of brokers
-NAMES = {1: sorted({*_DECK, *_AIMED}), 3: sorted({*_ON_CLUSTER, *_ON_WORKERS, *_AIMED})}
+_ON_SHARDS: dict[str, Fault] = {
+    "shard-down": shard_faults.shard_down,
+    "lose-shard-disks": partial(shard_faults.shard_down, lose_disks=True),
+    "frozen-replica": shard_faults.frozen_replica,
+    "lagging-replica": shard_faults.lagging_replica,
+    "lose-messages": partial(shard_faults.disturb_messages, how="lost"),
+    "repeat-messages": partial(shard_faults.disturb_messages, how="repeated"),
+    "reshard-cut-short": shard_faults.reshard_cut_short,
+}
 
 
-def plan(seed: int, count: int, deck: Sequence[str]) -> list[str]:
-    """Faults are dealt from a shuffled deck, so that none is left out for long."""
+def deck_for(brokers: int, shards: int) -> list[str]:
+    if shards == 1:
+        return _DECK if brokers == 1 else list(_ON_CLUSTER)
+    return [*(_DECK if brokers == 1 else [*_ON_WORKERS, "zombie", *_ON_CLUSTER]), *_ON_SHARDS, *_ON_SHARDS]
+
+
+def names_for(brokers: int, shards: int) -> set[str]:
+    return {*deck_for(brokers, shards), *_ON_WORKERS, *_AIMED}
+
+
+def plan(seed: int, count: int, deck: Sequence[str], shared: bool = False) -> list[str]:
+    """Faults are dealt from a shuffled deck, so that none is left out for long.
+
+    From a `shared` one, each seed takes the cards after those of the seed before.
+    """
+    if shared:
+        return plan(0, (seed + 1) * count, deck)[seed * count :]
     pick = random.Random(seed)
     dealt: list[str] = []
     while len(dealt) < count:
@@ -74,12 +96,13 @@ def run(
     report: Callable[[str], None] = print,
     brokers: int = 1,
     form: str = "lists",
+    shards: int = 1,
 ) -> list[str]:
     """Returns the problems found. Raises AssertionError if the workers hang or end without cause."""
     kafka = _one_broker(directory) if brokers == 1 else _three_brokers(directory, seed)
     with (
         kafka as (address, routes, on_kafka),
-        Fleet(address, directory, seed, variant, without, form) as fleet,
+        Fleet(address, directory, seed, variant, without, form, shards) as fleet,
     ):
         fleet.routes = routes
         fleet.scale(USUAL_WORKERS)
@@ -91,9 +114,13 @@ def run(
             struck += 1
             time.sleep(fleet.pick.uniform(0, 2))
             started = time.monotonic()
-            note = (_ON_WORKERS | _AIMED | on_kafka)[name](fleet)
+            note = (_ON_WORKERS | _AIMED | _ON_SHARDS | on_kafka)[name](fleet)
+            if name in _ON_SHARDS:
+                fleet.check_lists()
             fleet.require_running()
             report(f"{name}: {note} ({time.monotonic() - started:.0f} s)")
+            if fleet.problems:
+                break
         problems = fleet.judge()
         script = fleet.traffic.script
         report(

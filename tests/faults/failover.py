@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from tests.faults.fleet import PARTITIONS, USUAL_WORKERS, Fleet
+from tests.faults.fleet import USUAL_WORKERS, Fleet, shard_of, slot_in
 from tests.faults.traps import TRANSACTION_POINTS
 from tests.support.cluster import Node, ThreeBrokers
 
@@ -12,20 +12,27 @@ Aim = Callable[[Fleet, ThreeBrokers, int], tuple[Node, str]]
 
 
 def leader(fleet: Fleet, kafka: ThreeBrokers, slot: int) -> tuple[Node, str]:
-    role = fleet.pick.choice(["in", "events", "sketches", "out"])
-    return kafka.leader(
-        f"{fleet.pipeline.name}-{role}", fleet.pick.randrange(PARTITIONS)
-    ), f"leader of {role}"
+    partitions = dict.fromkeys(["in", "events", "sketches", "out"], fleet.partitions)
+    if fleet.shards > 1:
+        partitions[f"exchange-{fleet.shards}"] = fleet.shards
+    role = fleet.pick.choice(list(partitions))
+    node = kafka.leader(f"{fleet.pipeline.name}-{role}", fleet.pick.randrange(partitions[role]))
+    return node, f"leader of {role}"
 
 
 def transaction_coordinator(fleet: Fleet, kafka: ThreeBrokers, slot: int) -> tuple[Node, str]:
-    transactional_id = fleet.traps.transactional_id(fleet.workers[slot].process.pid)
+    transactional_id = fleet.traps.noted(fleet.pid(slot), "transactional-id")
     return kafka.transaction_coordinator(transactional_id), f"coordinator of worker {slot}"
 
 
 def group_coordinator(fleet: Fleet, kafka: ThreeBrokers, slot: int) -> tuple[Node, str]:
-    group = fleet.pick.choice(["intake", "sketch"])
-    return kafka.group_coordinator(f"{fleet.pipeline.name}-{group}"), f"coordinator of {group}"
+    role = fleet.pick.choice(["intake", "sketch"])
+    group = (
+        f"{fleet.pipeline.name}-intake"
+        if role == "intake"
+        else fleet.traps.noted(fleet.pid(slot), "owner-group")
+    )
+    return kafka.group_coordinator(group), f"coordinator of {role}"
 
 
 def crash(fleet: Fleet, kafka: ThreeBrokers, aim: Aim, handover: bool, lose_disk: bool = False) -> str:
@@ -68,7 +75,7 @@ def _hand_over(fleet: Fleet) -> str:
     elif how == "crashes":
         fleet.kill(slot)
     else:
-        slot = USUAL_WORKERS
+        slot = slot_in(shard_of(slot), USUAL_WORKERS)
         fleet.start(slot)
     return f"worker {slot} {how}"
 

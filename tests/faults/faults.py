@@ -11,7 +11,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from scripts.broker import Broker
 from tests.faults import disks, verdict
-from tests.faults.fleet import PARTITIONS, USUAL_WORKERS, Fleet
+from tests.faults.fleet import PARTITIONS, USUAL_WORKERS, Fleet, slot_in
 from tests.faults.proxy import Proxy
 from tests.faults.traps import STEPS, TRANSACTION_POINTS
 from tests.faults.wire import StagedFailover
@@ -56,11 +56,9 @@ def zombie(fleet: Fleet, point: str | None = None) -> str:
 def lagging_heir(fleet: Fleet) -> str:
     """A worker inherits partitions whose latest sketches it has yet to read."""
     fleet.wait_for_shares()
-    heir, leaver = fleet.pick.sample(sorted(fleet.workers), 2)
-    with fleet.traps.stalled(fleet.workers[heir].process.pid):
-        applied = fleet.workers[leaver].metrics
-        before = applied()["events_applied_total"]
-        wait_until(lambda: applied()["events_applied_total"] > before + 30, "new sketches", pause=0.3)
+    heir, leaver = fleet.pick.sample(fleet.slots(fleet.any_shard()), 2)
+    with fleet.traps.marked(f"stalled-{fleet.pid(heir)}"):
+        fleet.wait_for_more("events_applied_total", [leaver], than=30)
         fleet.stop(leaver)
         time.sleep(3)
     fleet.wait_for_takeover()
@@ -76,27 +74,28 @@ def rescale(fleet: Fleet) -> str:
 
 
 def rescale_in_restore(fleet: Fleet) -> str:
-    point = fleet.pick.choice(["restoring", "reading-back"])
-    fleet.wait_ready()
-    fleet.scale(1)
+    point, shard = fleet.pick.choice(["restoring", "reading-back"]), fleet.any_shard()
+    restoring = slot_in(shard, 1)
+    fleet.wait_for_shares()  # or a worker of another shard could spring the trap
+    fleet.scale(1, shard)
     fleet.wait_for_takeover()
-    shutil.rmtree(fleet.state(1))
+    shutil.rmtree(fleet.state(restoring))
     fleet.traps.set(point, "hold")
-    fleet.scale(2)
+    fleet.start(restoring)
     fleet.trapped_slot()
-    fleet.start(2).url("metrics")
+    fleet.start(slot_in(shard, 2)).url("metrics")
     time.sleep(fleet.pick.uniform(1, 4))
     killed = fleet.pick.random() < 0.5
     if killed:
-        fleet.kill(1)
-        fleet.start(1)
+        fleet.kill(restoring)
+        fleet.start(restoring)
     fleet.traps.release()
     fleet.scale(USUAL_WORKERS)
     return f"{'killed' if killed else 'held'} while {point}"
 
 
 def crowd(fleet: Fleet) -> str:
-    fleet.scale(PARTITIONS + 1)
+    fleet.scale(PARTITIONS + 1, fleet.any_shard())
     fleet.wait_for_shares()
     fleet.scale(USUAL_WORKERS)
     return f"{PARTITIONS + 1} workers on {PARTITIONS} partitions"
@@ -124,9 +123,7 @@ def cut_off(fleet: Fleet, proxy: Proxy) -> str:
     with proxy.cut(requests_pass=requests_pass, reset=reset):
         fleet.traps.release()
         time.sleep(seconds)
-    worker = fleet.workers[PROXIED_SLOT]
-    before = worker.metrics()["events_forwarded_total"]
-    wait_until(lambda: worker.metrics()["events_forwarded_total"] > before, "the worker's return", pause=0.3)
+    fleet.wait_for_more("events_forwarded_total", [PROXIED_SLOT])
     return f"{'replies' if requests_pass else 'all traffic'} {'lost' if reset else 'delayed'} for {seconds} s"
 
 
@@ -186,7 +183,7 @@ def full_disk(fleet: Fleet) -> str:
         else:
             pid = fleet.start(slot).wait_ready().process.pid
             resource.prlimit(pid, resource.RLIMIT_FSIZE, (65_536, 65_536))
-        fleet.traffic.send(1000)
+        fleet.traffic.send(1000 * fleet.shards)
         fleet.require_refusal(slot, "is full", "make room")
     fleet.start(slot)
     return "tmpfs" if mounted else "RLIMIT_FSIZE"

@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from confluent_kafka.admin import NewTopic
@@ -15,7 +16,9 @@ from tests.faults.traffic import Traffic
 from tests.faults.traps import Traps
 from tests.support.pipeline import Pipeline, WorkerProcess, wait_until
 
-PARTITIONS, NEIGHBORS, USUAL_WORKERS = 3, 5, 2
+PARTITIONS, USUAL_WORKERS = 3, 2  # for each shard
+NEIGHBORS = 5
+_SLOTS_A_SHARD = 10
 # Most users of the script pass this k, and its window is a few thousand events long.
 VARIANTS = {
     "bottom-k": SketchSettings(k=12),
@@ -25,8 +28,19 @@ VARIANTS = {
 }
 
 
+def slot_in(shard: int, replica: int) -> int:
+    return _SLOTS_A_SHARD * shard + replica
+
+
+def shard_of(slot: int) -> int:
+    return slot // _SLOTS_A_SHARD
+
+
 class Fleet:
-    """Each worker has a numbered slot, which keeps its state directory from one process to the next."""
+    """Each worker has a numbered slot, which keeps its state directory from one process to the next.
+
+    Slots 0 to 9 are those of shard 0, 10 to 19 those of shard 1, and so on.
+    """
 
     def __init__(
         self,
@@ -36,9 +50,11 @@ class Fleet:
         variant: str = "bottom-k",
         without: str = "none",
         form: str = "lists",
+        shards: int = 1,
     ) -> None:
         self.pipeline = Pipeline(brokers, directory, input_partitions=0)
-        self.create_input(PARTITIONS)
+        self.shards, self.partitions = shards, PARTITIONS * shards
+        self.create_input(self.partitions)
         self.pick, self.settings, self._form = random.Random(seed), VARIANTS[variant], form
         self.traps = Traps(directory / "traps")
         self.traps.directory.mkdir()
@@ -72,9 +88,12 @@ class Fleet:
         return self.pipeline.directory / f"state-{slot}"
 
     def start(self, slot: int) -> WorkerProcess:
-        options = ["--k", self.settings.k, "--scheme", self.settings.scheme, "--partitions", PARTITIONS]
+        options = ["--k", self.settings.k, "--scheme", self.settings.scheme, "--partitions", self.partitions]
         options += ["--neighbors", NEIGHBORS, "--min-change", 0, "--threads", 1, "--output-form", self._form]
         options += ["--window", self.settings.window] if self.settings.window else []
+        # Only the faults of shards ask the API.
+        sharded = ["--shards", self.shards, "--shard", shard_of(slot), "--api-port", 0]
+        options += sharded if self.shards > 1 else ["--no-api"]
         options += ["--brokers", self.routes[slot]] if slot in self.routes else []
         self.workers[slot] = self.pipeline.start(
             *options,
@@ -83,6 +102,15 @@ class Fleet:
             spawn=ForkedWorker,
         )
         return self.workers[slot]
+
+    def run_command(self, *arguments: object) -> tuple[int, str]:
+        """Another command than `worker`, with the same traps. Returns its exit status and its output."""
+        command = [str(it) for it in (*self._launcher, *arguments, *self.pipeline.options())]
+        process = WorkerProcess(command, None, self.pipeline.directory / "command.log", ForkedWorker)
+        try:
+            return process.wait(120), process.log()
+        finally:
+            process.kill()
 
     def kill(self, slot: int) -> None:
         self.require_running()
@@ -103,11 +131,28 @@ class Fleet:
             worker = self._stopping.pop()
             assert worker.wait() == 0, f"a worker did not stop cleanly:\n{worker.log()}"
 
-    def scale(self, count: int) -> None:
-        for slot in sorted(self.workers.keys() - range(count)):
-            self.stop(slot)
-        for slot in sorted(range(count) - self.workers.keys()):
+    def scale(self, count: int, shard: int | None = None) -> None:
+        """To this many workers in that shard, or in each."""
+        shards = range(self.shards) if shard is None else [shard]
+        for replica in range(count, _SLOTS_A_SHARD):
+            for slot in self.workers.keys() & {slot_in(it, replica) for it in shards}:
+                self.ask_to_stop(slot)
+            self.wait_stopped()
+        for slot in sorted({slot_in(it, n) for it in shards for n in range(count)} - self.workers.keys()):
             self.start(slot)
+
+    def slots(self, shard: int) -> list[int]:
+        """Those that have a worker."""
+        return sorted(slot for slot in self.workers if shard_of(slot) == shard)
+
+    def kept(self, shard: int) -> list[int]:
+        return [it for it in range(self.partitions) if it * self.shards // self.partitions == shard]
+
+    def pid(self, slot: int) -> int:
+        return self.workers[slot].process.pid
+
+    def any_shard(self) -> int:
+        return self.pick.randrange(self.shards) if self.shards > 1 else 0
 
     def any_slot(self) -> int:
         return self.pick.choice(sorted(self.workers))
@@ -123,24 +168,31 @@ class Fleet:
     def wait_for_shares(self) -> None:
         """Wait until the partitions are spread as evenly as they can be."""
 
-        def even() -> bool:
-            shares = [worker.metrics()["partitions_owned"] for worker in self.workers.values()]
-            return sum(shares) == PARTITIONS and max(shares) - min(shares) <= 1
+        def even(shard: int) -> bool:
+            shares = [self.workers[slot].metrics()["partitions_owned"] for slot in self.slots(shard)]
+            return sum(shares) == len(self.kept(shard)) and max(shares) - min(shares) <= 1
 
         self.wait_ready()
-        wait_until(even, "even shares of the partitions", pause=0.3)
+        wait_until(lambda: all(map(even, range(self.shards))), "even shares of the partitions", pause=0.3)
 
     def wait_for_takeover(self, frozen: int | None = None) -> None:
-        """Wait until the running workers own every partition, and have published since."""
-        others = [worker for slot, worker in self.workers.items() if slot != frozen]
+        """Wait until the running workers own every partition, and each shard has published since."""
+        others = self.workers.keys() - {frozen}
+        wait_until(lambda: self.total("partitions_owned", others) == self.partitions, "a takeover", pause=0.3)
+        self.wait_for_more("events_forwarded_total", others)
+        self.wait_for_more(
+            "lists_total:published", *(others & {*self.slots(it)} for it in range(self.shards))
+        )
 
-        def total(name: str) -> float:
-            return sum(worker.metrics()[name] for worker in others)
+    def total(self, metric: str, slots: Iterable[int]) -> float:
+        return sum(self.workers[slot].metrics()[metric] for slot in slots)
 
-        wait_until(lambda: total("partitions_owned") == PARTITIONS, "a takeover", pause=0.3)
-        for name in "events_forwarded_total", "lists_total:published":
-            before = total(name)
-            wait_until(lambda it=name, at=before: total(it) > at, f"{name} after a takeover", pause=0.3)
+    def wait_for_more(self, metric: str, *groups: Iterable[int], than: int = 0) -> None:
+        """Wait until a counter has grown by more than so much, in each of these groups of slots."""
+        for slots, goal in [(it, self.total(metric, it) + than) for it in groups]:
+            wait_until(
+                lambda it=slots, at=goal: self.total(metric, it) > at, f"more {metric} in {slots}", pause=0.3
+            )
 
     def require_running(self) -> None:
         for worker in self.workers.values():
@@ -166,6 +218,19 @@ class Fleet:
     def backup(self, slot: int) -> Path:
         return self.pipeline.directory / f"backup-{slot}"
 
+    def check_lists(self) -> None:
+        """Judge the lists so far. A later search of all lists would mend a wrong one unseen."""
+        with self.traffic.paused():
+            self.pipeline.settle()
+            self._judge_lists()
+
+    def _judge_lists(self) -> verdict.Undisturbed:
+        expected = verdict.Undisturbed(self.settings, self.traffic.script.events, NEIGHBORS)
+        lists = self.pipeline.lists() if self._form == "lists" else self.pipeline.lists_from_pairs()
+        assert lists, "the run was too short to show anything"
+        self.problems += expected.list_problems(lists)
+        return expected
+
     def judge(self) -> list[str]:
         """End the traffic, let the workers settle, stop them, and list all that is wrong."""
         pipeline, script, slots = self.pipeline, self.traffic.script, list(self.workers)
@@ -174,13 +239,14 @@ class Fleet:
             self.require_running()
             pipeline.settle()
         self.scale(0)
-        expected = verdict.Undisturbed(self.settings, script.events, NEIGHBORS)
-        lists = pipeline.lists() if self._form == "lists" else pipeline.lists_from_pairs()
-        assert lists and script.bad, "the run was too short to show anything"
-        self.problems += expected.list_problems(lists)
-        self.problems += expected.sketch_problems(verdict.sketches_in_kafka(pipeline), "Kafka")
-        for state in map(self.state, slots):
-            self.problems += expected.sketch_problems(verdict.sketches_on_disk(state, PARTITIONS), state.name)
+        assert script.bad, "the run was too short to show anything"
+        expected, (in_kafka, partition_of) = self._judge_lists(), verdict.sketches_in_kafka(pipeline)
+        self.problems += expected.sketch_problems(in_kafka, "Kafka")
+        for slot in slots:
+            state, kept = self.state(slot), self.kept(shard_of(slot))
+            foreign = {key for key, number in partition_of.items() if number not in kept}
+            on_disk = verdict.sketches_on_disk(state, self.partitions)
+            self.problems += expected.sketch_problems(on_disk, state.name, absent=foreign)
         self.problems += verdict.repeat_problems(pipeline)
         self.problems += verdict.rejection_problems(pipeline, script.bad)
         self.problems += [f"traceback: {it.log_path}" for it in pipeline.workers if "Traceback" in it.log()]

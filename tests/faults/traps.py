@@ -15,6 +15,11 @@ STAGES = "before-records", "after-records", "after-offsets", "after-commit"
 TRANSACTION_POINTS = [f"{step}-{stage}" for step in STEPS for stage in STAGES]
 # Sketches are in RocksDB, and their offset is not yet.
 COMMIT_POINTS = [*TRANSACTION_POINTS, "before-position"]
+# In the order in which `reshard` passes them. The new number holds from the fourth on.
+RESHARD_POINTS = [
+    f"reshard-{it}"
+    for it in ("between-topics", "before-progress", "before-record", "after-record", "between-deletions")
+]
 
 
 class Traps:
@@ -37,21 +42,32 @@ class Traps:
             path.unlink()
 
     @contextmanager
-    def stalled(self, pid: int) -> Iterator[None]:
-        """That worker gets no other worker's sketches during the block, as if its fetches were slow."""
-        mark = self.directory / f"{pid}.stalled"
+    def marked(self, trouble: str) -> Iterator[None]:
+        """A trouble that lasts for the block.
+
+        - `stalled-PID`: that worker gets no other worker's sketches, as if its fetches were slow.
+        - `unheard-PID`: its reports to other shards are lost.
+        - `lost`, `repeated`: so are some of all messages between shards.
+        """
+        mark = self.directory / trouble
         mark.touch()
         yield
         mark.unlink()
 
-    def is_stalled(self) -> bool:
-        return self.is_set(f"{os.getpid()}.stalled")
+    def count(self, what: str) -> None:
+        with (self.directory / f"{what}.count").open("ab") as tally:
+            tally.write(b".")
 
-    def note_transactional_id(self, name: str) -> None:
-        (self.directory / f"{os.getpid()}.id").write_text(name)
+    def counted(self, what: str) -> int:
+        """By all workers, since the start."""
+        return (self.directory / f"{what}.count").stat().st_size if self.is_set(f"{what}.count") else 0
 
-    def transactional_id(self, pid: int) -> str:
-        return wait_until((self.directory / f"{pid}.id").read_text, "a worker's transactional ID")
+    def note(self, what: str, name: str) -> None:
+        """Called inside a worker."""
+        (self.directory / f"{os.getpid()}.{what}").write_text(name)
+
+    def noted(self, pid: int, what: str) -> str:
+        return wait_until((self.directory / f"{pid}.{what}").read_text, f"a worker's {what}")
 
     def is_set(self, point: str) -> bool:
         return (self.directory / point).exists()

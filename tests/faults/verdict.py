@@ -4,7 +4,7 @@ import itertools
 import math
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +46,13 @@ class Undisturbed:
             if not (distinct and all(map(math.isclose, scores, best)) and all(it in ranked for it in listed)):
                 yield f"wrong list: {user} has {listed}, not {ranked[: self._neighbors]}"
 
-    def sketch_problems(self, sketches: dict[bytes, bytes], where: str) -> Iterator[str]:
-        """A list can hide a lost event, and a sketch's bytes cannot."""
-        keys = sketches.keys() | self._sketches.keys()
-        if wrong := sum(
-            self._content(sketches.get(it)) != self._content(self._sketches.get(it)) for it in keys
-        ):
+    def sketch_problems(
+        self, sketches: dict[bytes, bytes], where: str, absent: Set[bytes] = frozenset()
+    ) -> Iterator[str]:
+        """A list can hide a lost event, and a sketch's bytes cannot. The `absent` keys must not be there."""
+        wanted = {key: record for key, record in self._sketches.items() if key not in absent}
+        keys = sketches.keys() | wanted.keys()
+        if wrong := sum(self._content(sketches.get(it)) != self._content(wanted.get(it)) for it in keys):
             yield f"wrong sketches: {wrong} of {len(keys)} in {where}"
 
     def _content(self, record: bytes | None) -> object:
@@ -63,9 +64,11 @@ class Undisturbed:
         return sketch.heads.tolist(), [entries[field].tobytes() for field in ("hash", "stamp", "rating")]
 
 
-def sketches_in_kafka(pipeline: Pipeline) -> dict[bytes, bytes]:
-    latest = {message.key(): message.value() for message in pipeline.read(f"{pipeline.name}-sketches")}
-    return {key: record for key, record in latest.items() if record}
+def sketches_in_kafka(pipeline: Pipeline) -> tuple[dict[bytes, bytes], dict[bytes, int]]:
+    """Each key's record, and its partition."""
+    latest = {message.key(): message for message in pipeline.read(f"{pipeline.name}-sketches")}
+    records = {key: it.value() for key, it in latest.items() if it.value()}
+    return records, {key: it.partition() for key, it in latest.items()}
 
 
 def sketches_on_disk(directory: Path, partitions: int) -> dict[bytes, bytes]:

@@ -7,7 +7,13 @@ from stream.settings import ListSettings
 from stream.steps.warm_up import warm_up
 from tests.faults.fleet import VARIANTS
 
-for module in "stream.cli.worker", "stream.worker.service", "structlog":
+for module in (
+    "stream.cli.worker",
+    "stream.worker.service",
+    "stream.api.application",
+    "stream.api.service",
+    "structlog",
+):
     importlib.import_module(module)
 for settings in VARIANTS.values():
-    warm_up(settings, SearchSettings(), ListSettings())
+    warm_up(settings, SearchSettings(), ListSettings(), sharded=True)
