@@ -17,6 +17,12 @@ if [ "${1-}" = precompile ]; then
     exit
 fi
 
+# A StatefulSet's pods take the shards in turn. The worker itself refuses a bad number of shards.
+case "${POD_ORDINAL-}:${SKETCHCF_SHARDS-}" in
+    :* | *: | *:0* | *[!0-9:]* | *:*:*) ;;
+    *) export SKETCHCF_SHARD=$((POD_ORDINAL % SKETCHCF_SHARDS)) ;;
+esac
+
 # Numba will not even read a cache that it cannot write, and the root file system may be read-only.
 export NUMBA_CACHE_DIR="${TMPDIR:-/tmp}/sketchcf-compiled"
 [ -d "$NUMBA_CACHE_DIR" ] || cp -R "$here/compiled" "$NUMBA_CACHE_DIR"

@@ -1,4 +1,4 @@
-"""Compile the kernels that the default settings use, by using them."""
+"""Compile the kernels that the default settings use, with shards or without, by using them."""
 
 import json
 import tempfile
@@ -21,7 +21,7 @@ def ingest(folder: Path, events: list[dict[str, object]]) -> None:
 
 
 def main() -> None:
-    warm_up(SketchSettings(), SearchSettings(), ListSettings())
+    warm_up(SketchSettings(), SearchSettings(), ListSettings(), sharded=True)
     # Many of these users have more than k ratings, which takes other paths.
     rows = zip(*(column.tolist() for column in generate(100, 2000, 150)), strict=True)
     with tempfile.TemporaryDirectory() as scratch:

@@ -18,8 +18,25 @@ healthy:
   sketchcf_api_request_duration_seconds_bucket{route="neighbors",le="1"}: 0+1001x40
   sketchcf_api_request_duration_seconds_bucket{route="neighbors",le="+Inf"}: 0+1001x40
   sketchcf_settled: 0x40
+  sketchcf_shard_info{instance="a",shard="0",shards="2"}: 1x40
+  sketchcf_shard_info{instance="b",shard="1",shards="2"}: 1x40
+  sketchcf_shard_info{instance="c",shard="0",shards="2"}: 1x40
+  sketchcf_shard_info{instance="d",shard="1",shards="2"}: 1x40
+  sketchcf_shard_up{instance="a",shard="1"}: 1x40
+  sketchcf_shard_up{instance="b",shard="0"}: 1x40
+  sketchcf_shard_up{instance="c",shard="1"}: 1x40
+  sketchcf_shard_up{instance="d",shard="0"}: 1x40
+  sketchcf_shard_questions_total{outcome="repeated"}: 0+100x40
+  sketchcf_shard_questions_total{outcome="failed"}: 0x10 1x29
 # What differs from the healthy series, where no alert may fire.
 harmless:
+  a replica that is away for ten minutes:
+    sketchcf_shard_info{instance="d",shard="1",shards="2"}: 1x10 stale _x9 1x19
+    sketchcf_shard_up{instance="d",shard="0"}: 1x10 stale _x9 0 1x18
+  one worker who does not hear a shard that the others hear:
+    sketchcf_shard_up{instance="a",shard="1"}: 0x40
+  a single worker of a deployment without shards:
+    sketchcf_shard_info{job="other",shard="0",shards="1"}: 1x40
   a backfill that is being worked off:
     sketchcf_lag_records{topic="input"}: 9000000-100000x40
     sketchcf_oldest_waiting_list_age_seconds: 0+60x40
@@ -42,6 +59,18 @@ faults:
     up{job="sketchcf"}: 1x20 0x19
   SketchcfWorkerNotReady:
     sketchcf_ready: 0x40
+  SketchcfShardDown, with all its pods gone:
+    sketchcf_shard_info{instance="b",shard="1",shards="2"}: 1x35 stale
+    sketchcf_shard_info{instance="d",shard="1",shards="2"}: 1x35 stale
+    sketchcf_shard_up{instance="b",shard="0"}: 1x35 stale
+    sketchcf_shard_up{instance="d",shard="0"}: 1x35 stale
+    sketchcf_shard_up{instance="a",shard="1"}: 1x35 0x4
+    sketchcf_shard_up{instance="c",shard="1"}: 1x35 0x4
+  SketchcfShardWithoutReplica:
+    sketchcf_shard_info{instance="d",shard="1",shards="2"}: 1x10 stale
+    sketchcf_shard_up{instance="d",shard="0"}: 1x10 stale
+  SketchcfShardAnswersFailing:
+    sketchcf_shard_questions_total{outcome="failed"}: 0+1x40
   SketchcfKafkaUnreachable:
     sketchcf_kafka_up: 1x20 0x19
   SketchcfTooFewReplicas:

@@ -63,20 +63,24 @@ def test_the_manual_has_every_alert_and_metric():
         )
 
 
-def test_every_dashboard_query_finds_data_from_two_live_workers(brokers, tmp_path, rule_file):
+def test_every_dashboard_query_finds_data_from_two_live_shards(brokers, tmp_path, rule_file):
     tool("prometheus")
     dashboard = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
-    unanswered = {
-        target["expr"].replace("$job", "sketchcf").replace("$__rate_interval", "1m")
+    panels = {
+        panel["title"]: [
+            target["expr"].replace("$job", "sketchcf").replace("$__rate_interval", "1m")
+            for target in panel.get("targets", ())
+        ]
         for panel in dashboard["panels"]
-        for target in panel.get("targets", ())
     }
+    unanswered = {query for queries in panels.values() for query in queries}
     unanswered |= {"count(sketchcf_partitions_owned > 0) == 2"}
     unanswered |= {name for rule in RULES for name in re.findall(r"sketchcf_\w+", rule["expr"])}
     rows = list(zip(*(column.tolist() for column in generate(300, 500, 30)), strict=True))
+    sent = []
 
     with Pipeline(brokers, tmp_path) as pipeline, httpx.Client(trust_env=False, timeout=60) as http:
-        workers = [pipeline.start("--partitions", 2, "--api-port", 0) for _ in range(2)]
+        workers = pipeline.start_shards(2, "--partitions", 2, "--api-port", 0)
         config = yaml.safe_load((DEPLOY / "compose/prometheus.yaml").read_text())
         config["global"]["scrape_interval"], config["rule_files"] = "1s", [str(rule_file)]
         targets = [worker.wait_ready().url("metrics").removeprefix("http://") for worker in workers]
@@ -84,23 +88,30 @@ def test_every_dashboard_query_finds_data_from_two_live_workers(brokers, tmp_pat
         (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump(config))
         address = f"127.0.0.1:{free_port()}"
 
-        def has_data(query):
+        def values(query):
             try:
                 found = http.get(f"http://{address}/api/v1/query", params={"query": query})
             except httpx.ConnectError:
-                return False
+                return []
             results = found.json()["data"]["result"] if found.is_success else []
-            return any(math.isfinite(float(result["value"][1])) for result in results)
+            return sorted(filter(math.isfinite, (float(result["value"][1]) for result in results)))
 
         def load_and_ask():
             batch = [rows.pop() for _ in range(min(100, len(rows)))]
-            pipeline.send([{"user": u, "item": i, "rating": r} for u, i, r in batch] + [b"not JSON"])
+            sent.extend(events := [{"user": u, "item": i, "rating": r} for u, i, r in batch])
+            pipeline.send([*events, b"not JSON"])
             for worker in workers:
                 http.get(worker.url("api") + "/v1/recommend?user=1")
-            unanswered.difference_update(list(filter(has_data, unanswered)))
+            unanswered.difference_update(list(filter(values, unanswered)))
             return not unanswered
 
         options = f"--config.file={tmp_path}/prometheus.yaml", f"--storage.tsdb.path={tmp_path}/series"
         with running(tmp_path / "prometheus.log", "prometheus", *options, f"--web.listen-address={address}"):
             wait_until(load_and_ask, lambda: f"data for {unanswered}", 90, 0.7)
+            users = len({event["user"] for event in sent})
+            wait_until(lambda: values(panels["Users"][0]) == [users], "the users of both shards", 30)
+            (down,) = (rule["expr"] for rule in RULES if rule["alert"] == "SketchcfShardDown")
+            assert values(panels["Ready workers"][0]) == [1, 1] and not values(down)
+            assert workers[1].stop() == 0
+            wait_until(lambda: values(down) and values(panels["Ready workers"][0]) == [0, 1], "the alert", 30)
         output_of("promtool", "check", "metrics", input=workers[0].get("/metrics").text)

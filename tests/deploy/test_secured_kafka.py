@@ -19,6 +19,7 @@ from stream.kafka.settings import ClusterSettings
 from tests.api.support import TOKEN, rating_events
 from tests.deploy.support import CHECKOUT
 from tests.support.broker import secure_listener, skip_outside_ci
+from tests.support.checks import lists_in
 from tests.support.pipeline import Pipeline, run_cli, wait_until
 
 PASSWORD, HASH_KEY = "the-kafka-password", "the-secret-hash-key"
@@ -46,9 +47,9 @@ def environment(listener, password=PASSWORD):
     return os.environ | variables | {"SKETCHCF_API_TOKEN": TOKEN, "SKETCHCF_HASH_KEY": HASH_KEY}
 
 
-def documented_acls(pipeline):
+def grant_documented_acls(pipeline, heading):
     names = {"ratings": pipeline.input, "similarities": pipeline.output, "items": f"items-{pipeline.name}"}
-    table = (CHECKOUT / "docs/security.md").read_text()
+    table = (CHECKOUT / "docs/security.md").read_text().partition(f"# {heading}\n")[2].partition("\n#")[0]
     rows = re.findall(
         r"^\| (Topic|Group|TransactionalId) \| `(\S+)`( \(prefix\))? \| ([\w, ]+) \|", table, re.M
     )
@@ -56,7 +57,7 @@ def documented_acls(pipeline):
     def constant(name):
         return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).upper()
 
-    return [
+    acls = [
         AclBinding(
             ResourceType[constant(kind)],
             names.get(name) or name.replace("sketchcf", pipeline.name),
@@ -69,6 +70,14 @@ def documented_acls(pipeline):
         for kind, name, prefix, operations in rows
         for operation in operations.split(", ")
     ]
+    for granted in pipeline.admin.create_acls(acls).values():
+        granted.result()
+
+
+def make_missing_topics(pipeline, *options):
+    for plan in json.loads(run_cli("topics", *pipeline.options()[2:], *options, "--json").stdout):
+        if not pipeline.partitions(plan["name"]):
+            pipeline.create_topic(plan["name"], plan["partitions"], **plan["config"])
 
 
 def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path):
@@ -76,8 +85,7 @@ def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path
     with Pipeline(plain, tmp_path) as pipeline:
         # A short lag brings on the chores that otherwise wait for hours.
         options = "--partitions", 2, "--compaction-lag", "9s", "--replication-factor", 1
-        for plan in json.loads(run_cli("topics", *pipeline.options()[2:], *options, "--json").stdout):
-            pipeline.create_topic(plan["name"], plan["partitions"], **plan["config"])
+        make_missing_topics(pipeline, *options)
         pipeline.create_topic(items := f"items-{pipeline.name}", 1, cleanup_policy="compact")
         options += "--brokers", listener.address, "--api-port", 0, "--items", items
         options += "--neighbors", 200  # for which these ACLs do not let it make room
@@ -85,8 +93,7 @@ def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path
         assert denied.wait() == 1
         assert "docs/security.md lists the ACLs" in denied.log()
 
-        for granted in pipeline.admin.create_acls(documented_acls(pipeline)).values():
-            granted.result()
+        grant_documented_acls(pipeline, "ACLs")
         worker = pipeline.start(*options, env=environment(listener))
         pipeline.send([*rating_events(), b"not JSON"])
         pipeline.settle()
@@ -107,6 +114,33 @@ def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path
             True
         ]
         assert not [secret for secret in (PASSWORD, HASH_KEY, TOKEN) if secret in told]
+
+
+def test_the_documented_acls_suffice_for_shards_resharding_and_export(secured, tmp_path):
+    plain, listener = secured
+    with Pipeline(plain, tmp_path) as pipeline:
+        variables, login = environment(listener), ("--brokers", listener.address, "--name", pipeline.name)
+        options = "--partitions", 4, "--replication-factor", 1, "--shards", 2
+        make_missing_topics(pipeline, *options)
+        grant_documented_acls(pipeline, "ACLs")
+        workers = [
+            pipeline.start(*options, *login, "--shard", it, "--no-api", env=variables) for it in (0, 1)
+        ]
+        pipeline.send(rating_events())
+        pipeline.settle()
+        assert pipeline.lists().keys() == {str(event["user"]) for event in rating_events()}
+        assert [worker.stop() for worker in workers] == [0, 0]
+        assert not [worker for worker in workers if "AUTHORIZATION" in worker.log()]
+        exported = run_cli("export", tmp_path / "lists.jsonl", *login, env=variables)
+        assert exported.returncode == 0, exported.stderr
+        assert lists_in(tmp_path / "lists.jsonl") == pipeline.lists()
+
+        assert "lists the ACLs" in run_cli("reshard", *login, "--shards", 3, env=variables).stderr
+        grant_documented_acls(pipeline, "For resharding")
+        resharded = run_cli("reshard", *login, "--shards", 3, env=variables)
+        assert "in place of 2" in resharded.stdout, resharded.stderr
+        wait_until(lambda: not pipeline.partitions(f"{pipeline.name}-exchange-2"), "the old topic to go", 10)
+        assert len(pipeline.partitions(f"{pipeline.name}-exchange-3")) == 3
 
 
 def test_a_wrong_password_gives_one_error_that_does_not_hold_it(secured, tmp_path):

@@ -7,6 +7,7 @@ components:
   - ../components/prometheus-operator
   # - ../components/kafka-ca
   # - ../components/autoscaling
+  # - ../components/shards # not together with autoscaling
 images:
   - {name: sketchcf, newName: registry.example/sketchcf, newTag: 0.1.0}
 configMapGenerator:

@@ -4,4 +4,7 @@ kind: Component
 resources: [autoscaler.yaml]
 patches:
   - target: {kind: StatefulSet, name: sketchcf}
-    patch: '[{"op": "remove", "path": "/spec/replicas"}]'
+    # The test fails after the component shards: counting pods alone would remove a shard's last one.
+    patch: |-
+      - {op: test, path: /spec/podManagementPolicy, value: Parallel}
+      - {op: remove, path: /spec/replicas}

@@ -28,6 +28,28 @@ spec:
           annotations:
             summary: "{{ $labels.instance }} is still restoring or catching up."
             runbook: docs/monitoring.md#sketchcfworkernotready
+        - alert: SketchcfShardDown
+          # As the other shards see it, since pods that are gone leave no series.
+          expr: max by (job, shard) (sketchcf_shard_up) == 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "Shard {{ $labels.shard }} has no ready worker, so all lists and queries wait."
+            runbook: docs/monitoring.md#sketchcfsharddown
+        - alert: SketchcfShardWithoutReplica
+          expr: count by (job, shard) (sketchcf_shard_info{shards!="1"}) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "Shard {{ $labels.shard }} has only one worker."
+            runbook: docs/monitoring.md#sketchcfshardwithoutreplica
+        - alert: SketchcfShardAnswersFailing
+          expr: rate(sketchcf_shard_questions_total{outcome="failed"}[5m]) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} keeps failing to answer other shards."
+            runbook: docs/monitoring.md#sketchcfshardanswersfailing
         - alert: SketchcfKafkaUnreachable
           expr: sketchcf_kafka_up == 0
           for: 5m
