@@ -26,6 +26,7 @@ _COMMANDS = {
     "serve": "serve",
     "export": "export",
     "evaluate": "evaluate",
+    "status": "operating.status",
     "topics": "worker",
     "resume-input": "worker",
     "reshard": "worker",

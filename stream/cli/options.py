@@ -20,14 +20,16 @@ def option(flag: str, *names: str, **attributes: Any) -> Callable[[Command], Com
     return click.option(flag, *names, envvar=variable, **{"show_default": True, **attributes})
 
 
-def options_of(settings: type, argument: str, without: Collection[str] = ()) -> Callable[[Command], Command]:
-    """An option for each `Annotated[type, help]` field of a dataclass, but for those named in `without`.
+def options_of(
+    settings: type, argument: str, without: Collection[str] = (), only: Collection[str] = ()
+) -> Callable[[Command], Command]:
+    """An option for each `Annotated[type, help]` field of a dataclass: all `without` some, or `only` some.
 
     The command gets one instance, as `argument`. A ValueError from the class is a usage error.
     """
     hints = get_type_hints(settings, include_extras=True)
     fields = [field for field in dataclasses.fields(settings) if get_origin(hints[field.name]) is Annotated]
-    fields = [field for field in fields if field.name not in without]
+    fields = [field for field in fields if field.name not in without and (field.name in only or not only)]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

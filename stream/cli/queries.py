@@ -25,7 +25,7 @@ from stream.cli.arguments import (
 )
 from stream.cli.options import Command, option, options_of
 from stream.cli.source import SourceSettings, asking
-from stream.cli.tables import cell, json_option, print_json, print_table
+from stream.cli.tables import cell, json_option, print_json, print_structs, print_table
 
 QUERY_COMMANDS: list[str] = []
 
@@ -39,8 +39,7 @@ def _show(results: Any, rows: Sequence[msgspec.Struct], as_json: bool, if_none: 
     if as_json:
         print_json(results)
     elif rows:
-        fields = [name for name in rows[0].__struct_fields__ if any(getattr(row, name) != () for row in rows)]
-        print_table(fields, ([getattr(row, name) for name in fields] for row in rows))
+        print_structs(rows)
     else:
         click.echo(if_none, err=True)
 

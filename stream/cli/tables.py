@@ -29,6 +29,12 @@ def cell(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else printable(value)
 
 
+def print_structs(rows: Sequence[msgspec.Struct]) -> None:
+    """A column for each field that is not empty in all rows."""
+    fields = [name for name in rows[0].__struct_fields__ if any(getattr(row, name) != () for row in rows)]
+    print_table(fields, ([getattr(row, name) for name in fields] for row in rows))
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Plain text that is never wrapped or cut, so IDs can be copied. Numbers are aligned right."""
     rows = list(rows)

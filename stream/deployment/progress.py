@@ -7,13 +7,15 @@ A group's offsets will not do alone: they expire, and they outlive the topics of
 3. A new owner takes that copy if it is there and has the right `origin`, and otherwise reads the topic.
 """
 
+import hashlib
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing, suppress
 
 import msgspec
 from confluent_kafka import TopicPartition
 
+from stream.deployment.input_options import InputOptions
 from stream.deployment.settings_topic import START_ANEW, SettingsTopic
 from stream.kafka.cluster import ASKING_SECONDS, Cluster, Offsets, Partition, Unreachable
 from stream.kafka.membership import Membership
@@ -25,6 +27,7 @@ from stream.observability.metrics import Metrics
 # Each partition's mark has an offset for every partition, and goes with every commit. A broker takes 4 kB
 # with a group's offset.
 MOST_MARKED_PARTITIONS, MOST_MARKED_OFFSETS = 256, 64 * 64
+OPTIONS_KEY = b"options"
 
 
 class Mark(msgspec.Struct):
@@ -40,6 +43,7 @@ class Progress(msgspec.Struct, omit_defaults=True):
     origin: str  # see `SettingsTopic.origin`
     offset: int  # the next to read
     lists: Mark | None = None
+    options: str = ""  # a digest of the `InputOptions` that were announced with it, or before
 
 
 def _key(partition: Partition) -> bytes:
@@ -51,14 +55,18 @@ class ProgressLog:
         self._cluster, self._names, self._settings_topic = cluster, names, settings_topic
         self.partition = names.progress, 0
 
-    def encode(self, partition: Partition, offset: int, mark: Mark | None) -> bytes:
-        return msgspec.json.encode(Progress(self._settings_topic.origin(partition[0]), offset, mark))
+    def encode(self, partition: Partition, offset: int, mark: Mark | None, options: str = "") -> bytes:
+        return msgspec.json.encode(Progress(self._settings_topic.origin(partition[0]), offset, mark, options))
 
-    def find(self, committed: dict[Partition, TopicPartition]) -> dict[Partition, Progress]:
+    def find(
+        self,
+        committed: dict[Partition, TopicPartition],
+        read_topic: Callable[[], dict[bytes | None, bytes | None]] | None = None,
+    ) -> dict[Partition, Progress]:
         """The progress of those of the partitions that have any, given what their group says."""
         found = self.in_group(committed)
         if missing := committed.keys() - found.keys():
-            latest = self._read_topic()
+            latest = (read_topic or self.latest)()
             found |= {it: own for it in missing if (own := self.own(it, latest.get(_key(it))))}
         return found
 
@@ -85,7 +93,8 @@ class ProgressLog:
                 return progress
         return None
 
-    def _read_topic(self) -> dict[bytes | None, bytes | None]:
+    def latest(self) -> dict[bytes | None, bytes | None]:
+        """Each key's last value in the topic. Raises Unreachable."""
         partition, latest = self.partition, dict[bytes | None, bytes | None]()
         ends = self._cluster.ends([partition], stable=False, timeout=ASKING_SECONDS)
         if not ends[partition]:
@@ -112,14 +121,23 @@ class Group(Membership):
         transactions: Transactions,
         stands_for: Mapping[Partition, Partition] | None = None,
     ) -> None:
-        super().__init__(cluster, group, topics, metrics, stands_for)
+        super().__init__(cluster, group, transactions.worker_id, topics, metrics, stands_for)
         self._progress, self._transactions = progress, transactions
         self.marks: dict[Partition, Mark | None] = {}  # as claimed, or as they are to be committed
+        self._announcement: Records = {}
+        self._options = ""
+
+    def announce(self, options: InputOptions) -> None:
+        """Publish these with each claim of a partition that was last read under others."""
+        value = msgspec.json.encode(options)
+        self._announcement = {self._progress.partition: [(OPTIONS_KEY, value)]}
+        self._options = hashlib.sha256(value).hexdigest()[:8]
 
     def commit(self, records: Records, offsets: Offsets) -> Offsets:
         """Commit the records, and with them that these partitions are read so far. Raises Aborted."""
-        values = {it: self._progress.encode(it, at, self.marks.get(it)) for it, at in offsets.items()}
-        own = {self._progress.partition: [(_key(it), value) for it, value in values.items()]}
+        encode, partition = self._progress.encode, self._progress.partition
+        values = {it: encode(it, at, self.marks.get(it), self._options) for it, at in offsets.items()}
+        own = {partition: [*records.get(partition, ()), *((_key(it), value) for it, value in values.items())]}
         copies = [TopicPartition(*it, offsets[it], value.decode()) for it, value in values.items()]
         return self._transactions.commit({**records, **own}, self, copies)
 
@@ -130,11 +148,12 @@ class Group(Membership):
         found = firsts | {it: progress.offset for it, progress in known.items()}
         self.marks |= dict.fromkeys(firsts) | {it: progress.lists for it, progress in known.items()}
         # So that the group's offsets are whole again, and those of a format-1 deployment stop expiring.
+        copies = {it: self._progress.own(it, committed[it].metadata) for it in found}
         if lacking := {
-            it: at for it, at in found.items() if not self._progress.own(it, committed[it].metadata)
+            it: found[it] for it, own in copies.items() if not own or own.options != self._options
         }:
             try:
-                self.commit({}, lacking)
+                self.commit(self._announcement, lacking)
             except Aborted:
                 raise Unreachable("the claim was not committed") from None
         return found

@@ -33,6 +33,7 @@ class Membership:
         self,
         cluster: Cluster,
         group: str,
+        member: str,
         topics: Iterable[str],
         metrics: Metrics,
         stands_for: Mapping[Partition, Partition] | None = None,
@@ -40,7 +41,7 @@ class Membership:
         """With `stands_for`, a partition that the group assigns is the right to another one, or to none."""
         self._stands_for = stands_for
         self._cluster, self._group, self._metrics = cluster, group, metrics
-        self._consumer = cluster.consumer({"group.id": group, **_CONFIG})
+        self._consumer = cluster.consumer({"group.id": group, "client.id": member, **_CONFIG})
         self._consumer.subscribe(list(topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
         self.assigned: set[Partition] = set()
         self.joined = False

@@ -1,13 +1,14 @@
 """Reading committed records from given offsets, outside any consumer group."""
 
+import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from stream.errors import StreamError
-from stream.kafka.cluster import Cluster, Offsets, Partition, refuse_if_denied, topic_partitions
+from stream.kafka.cluster import Cluster, Offsets, Partition, Unreachable, refuse_if_denied, topic_partitions
 
 _CONFIG = {
     "isolation.level": "read_committed",
@@ -24,6 +25,7 @@ _CONFIG = {
 # Records a call: enough to spread the fixed cost of decoding, and few enough for the cache.
 CHUNK = 4000
 PATIENCE = 0.05  # seconds for records that are known to be on their way
+_SILENT_SECONDS = 30.0  # by then a crashed worker's transaction has been aborted
 
 
 class OffsetGone(StreamError):
@@ -89,6 +91,21 @@ class Reader:
                 yield messages
                 heard = time.monotonic()
             messages = self._take(size, 0 if messages else 0.002)
+
+    def between(self, partition: Partition, start: int, end: int) -> Generator[Message, None, None]:
+        """One partition's records from `start` up to `end`, while no other is read. Raises Unreachable."""
+        if start >= end:
+            return
+        self.start({partition: start})
+        try:
+            for chunk in self.chunks(sys.maxsize, until={partition: end}, patience=_SILENT_SECONDS):
+                yield from (it for it in chunk if offset_of(it) < end)
+                if self.positions[partition] >= end:
+                    break
+            if self.positions[partition] < end:
+                raise Unreachable(f"Kafka did not send the records of {partition[0]}")
+        finally:
+            self.stop([partition])
 
     def _is_behind(self, slack: int, until: Offsets) -> bool:
         return self.lag() > slack or not has_reached(self.positions, until)

@@ -71,7 +71,7 @@ class Transactions:
     ) -> None:
         """`waiting` is called while Kafka does not answer, and may raise to give up."""
         self._cluster, self._metrics, self._waiting = cluster, metrics, waiting
-        self._id = worker_id
+        self.worker_id = worker_id
         self._config = {"transactional.id": worker_id, "message.max.bytes": largest_message, **_CONFIG}
         # By then the broker has given up on the transaction too.
         self._patience = 1.5 * int(str((self._config | cluster.given)["transaction.timeout.ms"])) / 1000
@@ -189,7 +189,7 @@ class Transactions:
             self._fenced_at.append(time.monotonic())
             if len(self._fenced_at) == _FENCINGS and self._fenced_at[-1] - self._fenced_at[0] < _FENCING_SPAN:
                 raise StreamError(
-                    f"another worker uses the ID {self._id}; give each its own --worker-id and --state"
+                    f"another worker uses the ID {self.worker_id}; give each its own --worker-id and --state"
                 )
         self._abort()
 
@@ -210,6 +210,6 @@ class Transactions:
                 return producer
             except KafkaException as failure:
                 error = failure.args[0]
-            refuse_if_denied(error, f"use the transactional ID {self._id}")
+            refuse_if_denied(error, f"use the transactional ID {self.worker_id}")
             if error.code() != KafkaError._TIMED_OUT:
                 raise StreamError(f"Kafka cannot start transactions: {error.str()}")

@@ -9,6 +9,7 @@ from functools import partial
 from confluent_kafka import Message
 
 from stream.deployment.deployment import RESUME, Deployment
+from stream.deployment.input_options import InputOptions
 from stream.deployment.progress import Group
 from stream.errors import StreamError
 from stream.input.decoded import DecoderUnavailable
@@ -46,6 +47,7 @@ class IntakeStage:
             deployment.settings_topic,
         )
         self._group, self._transactions, self._metrics = group, transactions, metrics
+        group.announce(InputOptions.of(self._names, formats))
         self._decoder, self._backfill_decoder = make_decoder(formats), make_decoder(FormatSettings())
         self._decoding = hashlib.sha256(repr((formats, sorted(self._names.input))).encode()).hexdigest()[:16]
         self._breaker = Breaker() if stop_on_rejects else None

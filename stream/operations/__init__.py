@@ -1,0 +1,1 @@
+"""Looking after a deployment from outside, through Kafka alone."""
