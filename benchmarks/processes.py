@@ -109,7 +109,7 @@ class Metrics(dict[str, float]):
     def cpu_seconds(self, step: str) -> float:
         return self[f'step_cpu_seconds_total{{step="{step}"}}']
 
-    def since(self, earlier: "Metrics") -> "Metrics":
+    def since(self, earlier: Metrics) -> Metrics:
         return Metrics({series: value - earlier.get(series, 0) for series, value in self.items()})
 
 

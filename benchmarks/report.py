@@ -33,7 +33,7 @@ class JobResult:
         (folder / f"{self.job}.json").write_text(json.dumps(dataclasses.asdict(self), indent=1))
 
     @classmethod
-    def load(cls, path: Path) -> "JobResult":
+    def load(cls, path: Path) -> JobResult:
         saved = json.loads(path.read_text())
         return cls(**saved | {"rows": [Row(**row) for row in saved["rows"]]})
 

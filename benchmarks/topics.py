@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import TypeAlias
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -11,7 +10,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from benchmarks.inputs import Dataset
 from scripts.broker import Broker
 
-Encoder: TypeAlias = Callable[[tuple[int, int, float]], bytes]
+type Encoder = Callable[[tuple[int, int, float]], bytes]
 
 PARTITIONS = 6
 CHUNK = 50_000

@@ -1,5 +1,5 @@
 # From the root of the checkout:  docker build -f deploy/Dockerfile -t sketchcf:0.1.0 .
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.14-slim-trixie AS build
 # "[registry]" adds the Avro, Protobuf and JSON Schema decoders.
 ARG EXTRAS=""
 COPY . /src
@@ -12,7 +12,7 @@ RUN find /opt/sketchcf/lib/*/site-packages/sketchcf /opt/sketchcf/lib/*/site-pac
 ENV PATH=/opt/sketchcf/bin:$PATH
 RUN /opt/sketchcf/entrypoint.sh precompile
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 COPY --from=build /opt/sketchcf /opt/sketchcf
 RUN install -d -o 10001 -g 10001 -m 700 /var/lib/sketchcf
 ENV PATH=/opt/sketchcf/bin:$PATH

@@ -2,7 +2,7 @@
 
     python scripts/broker.py [--port 9092] [--data DIR] [--set NAME=VALUE]...
 
-It runs in Docker where an engine answers, and otherwise from Apache Kafka's jars, which needs Java 17
+It runs in Docker where an engine answers, and otherwise from Apache Kafka's jars, which needs Java 25
 and Maven. Tests and benchmarks import `Broker`. Only the standard library is used, so the script works
 before anything is installed.
 """
@@ -23,8 +23,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-KAFKA_VERSION = "4.3.1"
-LOG4J_VERSION = "2.25.4"
+KAFKA_VERSION = "4.4.0"
+LOG4J_VERSION = "2.26.1"
 IMAGE = f"apache/kafka:{KAFKA_VERSION}"
 HOST = "127.0.0.1"
 START_SECONDS = 120
@@ -295,7 +295,7 @@ def kafka_jars() -> Path:
     for program in ["java"] if jars.exists() else ["java", "mvn"]:
         if not shutil.which(program):
             raise BrokerUnavailableError(
-                f"Kafka needs a running Docker engine, or Java 17 and Maven; `{program}` was not found"
+                f"Kafka needs a running Docker engine, or Java 25 and Maven; `{program}` was not found"
             )
     if not jars.exists():
         fetch_jars(jars)

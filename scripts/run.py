@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -20,28 +21,25 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = str(ENVIRONMENT / "bin" / "python")
 # Most tests wait on Kafka, so a few at once finish sooner even on two cores.
 TEST_PROCESSES = 3
-# As in pyproject.toml, newest first. Numba's last build for Intel Macs has none for the first.
-VERSIONS = ["3.14", "3.13", "3.12", "3.11"]
-DESCRIBE = "import platform, sys; print('%d.%d' % sys.version_info[:2], sys.platform, platform.machine())"
+VERSION = (ROOT / ".python-version").read_text().strip()
+DESCRIBE = "import sys; print('%d.%d' % sys.version_info[:2])"
 
 
 def works(python: str) -> bool:
     if not shutil.which(python):
         return False
-    version, _, system = subprocess.run(
-        [python, "-c", DESCRIBE], capture_output=True, text=True
-    ).stdout.partition(" ")
-    return version in (VERSIONS[1:] if system.strip() == "darwin x86_64" else VERSIONS)
+    return subprocess.run([python, "-c", DESCRIBE], capture_output=True, text=True).stdout.strip() == VERSION
 
 
 def choose_python() -> str:
-    for python in [sys.executable, *(f"python{version}" for version in VERSIONS)]:
+    if (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+        sys.exit("error: Numba has no build for Intel Macs. Use the image of deploy/Dockerfile.")
+    for python in sys.executable, f"python{VERSION}":
         if works(python):
             return python
     sys.exit(
-        f"error: sketchcf needs Python {VERSIONS[-1]} to {VERSIONS[0]} (to {VERSIONS[1]} on an Intel Mac), "
-        f"and none is on the PATH. Install Python {VERSIONS[1]}, from python.org or your package manager, "
-        "and run this again."
+        f"error: sketchcf needs Python {VERSION}, and it is not on the PATH. "
+        f"Install Python {VERSION}, from python.org or your package manager, and run this again."
     )
 
 

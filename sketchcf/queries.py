@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -45,9 +45,8 @@ from sketchcf.similarity.intervals import jaccard_interval, kendall_interval
 from sketchcf.similarity.listing import as_lists, as_records
 from sketchcf.sketch.sketches import Sketches
 
-T = TypeVar("T")
-Id: TypeAlias = str | int
-History: TypeAlias = Mapping[Any, float] | Iterable[tuple[Id, float]]
+type Id = str | int
+type History = Mapping[Any, float] | Iterable[tuple[Id, float]]
 
 # Users searched under one hold of the lock, and with one table of results in memory.
 _BATCH = 16_384
@@ -335,7 +334,7 @@ class Queries:
             users = users[np.argsort(population.profiles.heads["priority"][users])]
             return population.users.ids.take(users), size
 
-    def _search(
+    def _search[T](
         self, users: Column, n: int, rank_by: Ranking, describe: Callable[[Population, Array, Array], list[T]]
     ) -> list[T]:
         """`describe` takes user numbers and their neighbors' estimates, and gives something for each user."""

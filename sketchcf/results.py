@@ -1,14 +1,14 @@
 """What queries take and return. This imports no kernels, so that a remote client starts quickly."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import msgspec
 
-Weight: TypeAlias = Literal["kendall", "spearman", "fit"]
-Resemblance: TypeAlias = Literal["common", "nearest"]
-Order: TypeAlias = Literal["votes", "rating", "recent"]
-Fallback: TypeAlias = Literal["popular", "trending"] | None
-Interval: TypeAlias = tuple[float, float]
+Weight = Literal["kendall", "spearman", "fit"]
+Resemblance = Literal["common", "nearest"]
+Order = Literal["votes", "rating", "recent"]
+Fallback = Literal["popular", "trending"] | None
+type Interval = tuple[float, float]
 
 MAX_RECOMMENDATIONS = 1000
 MAX_EXPLAINED = 100  # recommendations with `because`
@@ -91,7 +91,7 @@ class Recommendation(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     because: tuple[str, ...] = ()  # on request: the asker's own items that did most for it
 
 
-Tag: TypeAlias = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_TAG_LENGTH)]
+Tag = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_TAG_LENGTH)]
 
 
 class CatalogEntry(msgspec.Struct, frozen=True):

@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeAlias, get_args
+from typing import Annotated, Any, Literal, get_args
 
-Scheme: TypeAlias = Literal["bottom-k", "k-hash"]
-HashFamily: TypeAlias = Literal["digest", "hmac", "linear"]
-Search: TypeAlias = Literal["scan", "lsh"]
-Ranking: TypeAlias = Literal["jaccard", "kendall", "spearman"]
+Scheme = Literal["bottom-k", "k-hash"]
+HashFamily = Literal["digest", "hmac", "linear"]
+Search = Literal["scan", "lsh"]
+Ranking = Literal["jaccard", "kendall", "spearman"]
 
 MAX_K = 4096
 MAX_NEIGHBORS = 1000

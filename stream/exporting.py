@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -32,11 +32,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 # Users, their rows of estimates, and the names of the numbers in both, a batch at a time.
-Batches: TypeAlias = Iterator[tuple[Array, Array, IdColumn]]
-Writer: TypeAlias = Callable[[Batches, IO[bytes]], None]
-Recommended: TypeAlias = Iterator[list[tuple[str, list[Recommendation]]]]
+type Batches = Iterator[tuple[Array, Array, IdColumn]]
+type Writer = Callable[[Batches, IO[bytes]], None]
+type Recommended = Iterator[list[tuple[str, list[Recommendation]]]]
 
 _ESTIMATES_AT_ONCE = 400_000
 _PUBLISHED_AT_ONCE = 100_000  # estimates too, but each is an object
@@ -45,7 +44,7 @@ _RECOMMENDATIONS_AT_ONCE = 50_000
 _BEFORE_FORMULA = re.compile(r"""(?:^(?!-\d+\Z)|(?<=[;\t\r\n]))(?=[\s"]*[-=+@＝＋－＠'])""")  # noqa: RUF001
 
 
-def writer_for(path: str, writers: Mapping[str, T]) -> T:
+def writer_for[T](path: str, writers: Mapping[str, T]) -> T:
     """By the end of the name. Standard output, "-", gets the first."""
     suffix = next(iter(writers)) if path == "-" else Path(path).suffix.lower()
     if suffix not in writers:
@@ -81,7 +80,7 @@ def lists_in_state(directory: Path, hash_key: str, search: SearchSettings, lists
             yield users, population.neighbors(users, lists.neighbors, lists.rank_by), names
 
 
-def lists_in_topic(topic: "OutputTopic", rank_by: Ranking) -> Batches:
+def lists_in_topic(topic: OutputTopic, rank_by: Ranking) -> Batches:
     """`rank_by` is the workers'. It orders pairs, which have no rank."""
     for records in _batched(topic.lists()):
         users, estimates, names = _as_table(records, topic.name)

@@ -1,11 +1,11 @@
 """Settings of the service. The text beside each field is also its help on the command line."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from sketchcf.settings import MAX_NEIGHBORS, Ranking, duration_seconds, require_choice, require_range
 
-OutputForm: TypeAlias = Literal["lists", "pairs"]
+OutputForm = Literal["lists", "pairs"]
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Fitted(Queries):
             self._store.apply(Batch(), self._horizon)  # no events, so this only expires
 
     @classmethod
-    def exactly(cls, ratings: Events) -> "Fitted":
+    def exactly(cls, ratings: Events) -> Fitted:
         return cls(ratings, cls.exact_settings(ratings))
 
     @staticmethod

@@ -1,14 +1,14 @@
 """What an evaluation takes and returns. This imports no kernels."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias, get_args
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
 from sketchcf.results import Order
 from sketchcf.settings import MAX_K, duration_seconds, require_choice, require_range
 
-Splitting: TypeAlias = Literal["auto", "random", "time"]
+Splitting = Literal["auto", "random", "time"]
 
 NEIGHBORS = 20  # recall and errors are measured over this many
 TOP = 10  # recommendations that count

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from types import NoneType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -19,7 +19,7 @@ import numpy as np
 from sketchcf.events.id_column import MAX_ID_BYTES, IdColumn
 from sketchcf.kernels.compiled import Array
 
-Column: TypeAlias = Any
+type Column = Any
 
 
 class Converted(NamedTuple):
@@ -48,7 +48,7 @@ def _from_arrow(column: Column) -> Any:
 
     try:
         chunks = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
-    except (pa.ArrowException, OverflowError):  # a pandas column of mixed objects
+    except pa.ArrowException, OverflowError:  # a pandas column of mixed objects
         return list(column)
     if pa.types.is_dictionary(chunks.type):
         values = chunks.type.value_type
@@ -144,7 +144,7 @@ def number(value: Any) -> float:
         return math.nan
     try:
         return math.nan if isinstance(value, str) and "_" in value else float(value)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return math.nan
 
 
@@ -184,7 +184,7 @@ def _numbers(column: Any) -> tuple[Array, Array]:
         if not kinds <= {float, int, str, NoneType} or (str in kinds and "_" in "".join(map(str, column))):
             raise ValueError("not all that NumPy would read are numbers")
         values = np.array(column, np.float64)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         values = np.array([number(value) for value in column], np.float64)
     missing = np.isnan(values)
     missing[missing] = [is_blank(column[row]) for row in np.flatnonzero(missing).tolist()]

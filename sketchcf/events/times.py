@@ -168,7 +168,7 @@ def _read_digits(offsets: Array, text: Array, values: Array) -> None:
 def _nanoseconds(value: Any) -> int:
     try:
         parsed = _parse(value)
-    except (ValueError, OverflowError, TypeError):
+    except ValueError, OverflowError, TypeError:
         return NEVER
     return parsed if 0 <= parsed <= LATEST else NEVER
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 import numpy as np
@@ -22,8 +22,8 @@ import numpy.typing as npt
 import platformdirs
 from numba.core import event
 
-Array: TypeAlias = npt.NDArray[Any]
-Kernel: TypeAlias = Callable[..., Any]
+type Array = npt.NDArray[Any]
+type Kernel = Callable[..., Any]
 
 _CACHE = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("sketchcf"))
 _OURS = ("sketchcf.", "stream.")

@@ -5,9 +5,6 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 def cores_given() -> int:
@@ -15,12 +12,12 @@ def cores_given() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):  # no such limit
+    except OSError, ValueError:  # no such limit
         return cores
     return min(cores, math.ceil(quota / period))
 
 
-def spread(work: Callable[[slice], T], count: int, threads: int, most: int, least: int = 64) -> list[T]:
+def spread[T](work: Callable[[slice], T], count: int, threads: int, most: int, least: int = 64) -> list[T]:
     """What `work` gives for slices that cover `count` rows in order, each of `most` rows or fewer.
 
     Slices under `least` rows are not worth a thread.

@@ -1,6 +1,6 @@
 """What the profiles say of each item and of ratings as a whole, kept current as they change."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _MOST_EAGER = 32
 # Sums that once held a rating this many times larger than any present one have lost digits.
 _TOLERATED_PEAK = 1024
 
-Scale: TypeAlias = tuple[float, float]  # the lowest and the highest rating
+type Scale = tuple[float, float]  # the lowest and the highest rating
 
 
 class Baseline(NamedTuple):

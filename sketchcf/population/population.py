@@ -6,7 +6,7 @@ One thread writes, and may read as it likes. Other threads hold `lock` for the w
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Protocol, TypeVar, cast
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -30,9 +30,6 @@ from sketchcf.sketch.hashing import NO_ITEM
 from sketchcf.sketch.profiles import Profiles, ProfileTable, count_raters, renumber_items
 from sketchcf.sketch.sketcher import Change, Sketcher
 from sketchcf.sketch.window import Window
-
-D = TypeVar("D", bound=Derived)
-T = TypeVar("T")
 
 # Ranking by correlation chooses among this many times the wanted number, taken by overlap.
 POOL = 10
@@ -172,7 +169,7 @@ class Population:
         for derived in followers:
             derived.add(users)
 
-    def derived(self, build: Callable[["Population"], D]) -> D:
+    def derived[D: Derived](self, build: Callable[[Population], D]) -> D:
         """The current structure that `build` makes."""
         with self.lock:
             if build not in self._derived:
@@ -248,7 +245,7 @@ class Population:
         parts = self.map_neighbors(lambda _, estimates: estimates.view(np.uint8), users, n, rank_by)
         return np.concatenate(parts).view(ESTIMATE) if parts else np.empty((0, n), ESTIMATE)
 
-    def map_neighbors(
+    def map_neighbors[T](
         self, use: Callable[[Array, Array], T], users: Array, n: int, rank_by: Ranking
     ) -> list[T]:
         """What `use` makes of some users and their `neighbors`, part by part, while other threads work on."""

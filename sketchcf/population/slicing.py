@@ -3,12 +3,11 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import TypeAlias
 
 from sketchcf.population.population import Population
 
 # Holds the lock. User and item numbers last for one hold; only names carry over to the next.
-Reading: TypeAlias = Callable[[], AbstractContextManager[Population]]
+type Reading = Callable[[], AbstractContextManager[Population]]
 
 _HOLD_SECONDS = 0.1
 # Locks are not fair: without a pause, the thread that let go would take it straight back.

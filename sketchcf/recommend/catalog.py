@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,7 +17,7 @@ from sketchcf.population.population import Population
 from sketchcf.results import CatalogEntry
 
 # An item's labels are its tags, and this if it is hidden.
-_Label: TypeAlias = str | None
+type _Label = str | None
 _HIDDEN: _Label = None
 # Masks follow this many changes one by one. After more, they are made anew.
 _CHANGES_KEPT = 20_000
@@ -43,7 +43,7 @@ class Catalog:
         if not isinstance(entries, Mapping):
             raise TypeError(f"expected a mapping of items to entries, not a {type(entries).__name__}")
         items = columns.names_of(list(entries), "item").to_text()
-        labels = list(map(_labels_of, items, entries.values()))
+        labels = list(map(_labels_of, items, entries.values(), strict=True))
         with self._lock:
             for item, own in zip(items, labels, strict=True):
                 self._relabel(item, own)
@@ -73,7 +73,7 @@ class Catalog:
             self._changed.append(item)
             self._changes += 1
 
-    def _current_masks(self, population: Population) -> "_Masks":
+    def _current_masks(self, population: Population) -> _Masks:
         masks = population.derived(_Masks)
         missed, new = self._changes - masks.changes, np.arange(masks.known, population.items.size)
         if masks.catalog is not self or missed + len(new) > _CHANGES_KEPT:

@@ -95,7 +95,11 @@ def audience_of(reading: Reading, seeds: IdColumn, ranked: Scored, n: int) -> li
         for some in paced(len(rows), least=4096, most=2**16):
             users = names.take(np.arange(some.start, some.stop)).to_text()
             audience += map(
-                Lookalike, users, scores[rows[some]].tolist(), seeds.take(nearest[some]).to_text()
+                Lookalike,
+                users,
+                scores[rows[some]].tolist(),
+                seeds.take(nearest[some]).to_text(),
+                strict=True,
             )
     return audience[:n]
 

@@ -92,7 +92,7 @@ def predict_pairs(reading: Reading, users: IdColumn, items: IdColumn, weight: We
         fallbacks[rows[raters == 0]] = "unknown-item"
         fallbacks[rows[user_numbers == NOBODY]] = "unknown-user"
     columns = outcomes["rating"].tolist(), outcomes["support"].tolist(), fallbacks.tolist()
-    return list(map(Prediction, users.to_text(), items.to_text(), *columns))
+    return list(map(Prediction, users.to_text(), items.to_text(), *columns, strict=True))
 
 
 def fit_ratings(population: Population, subject: Subject, items: Array) -> Array:

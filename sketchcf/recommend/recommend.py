@@ -60,7 +60,7 @@ class Recommender(NamedTuple):
             self._add_voted(choice, subject, found)
         return choice.filled()
 
-    def _add_voted(self, choice: "_Choice", subject: Subject, found: Array | None) -> None:
+    def _add_voted(self, choice: _Choice, subject: Subject, found: Array | None) -> None:
         voters = nearest_with_news(self.population, subject, VOTERS, choice.open, found)
         if not len(voters):
             return
@@ -74,7 +74,7 @@ class Recommender(NamedTuple):
             items, scores = choice.best(votes.items, votes.scores, self.n)
         choice.add(items, scores, parts=votes.parts(items) if self.because else None)
 
-    def _add_recent(self, choice: "_Choice", subject: Subject) -> None:
+    def _add_recent(self, choice: _Choice, subject: Subject) -> None:
         votes = RecentVotes(self.population, subject, choice.open, self.sketches_of)
         items, scores = choice.best(votes.items, votes.scores, self.n)
         fallbacks: list[Fallback] = [None if voted else "trending" for voted in votes.has_votes(items)]
@@ -120,7 +120,9 @@ class _Choice:
         self.open[items] = False
         names = self._population.items.ids.take(items).to_text()
         reasons = [()] * len(items) if parts is None else map(self._reasons, parts)
-        self._listed += map(Recommendation, names, scores.tolist(), fallbacks or [None] * len(items), reasons)
+        self._listed += map(
+            Recommendation, names, scores.tolist(), fallbacks or [None] * len(items), reasons, strict=True
+        )
 
     def filled(self) -> list[Recommendation]:
         if left := self._n - len(self._listed):

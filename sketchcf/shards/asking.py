@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ from sketchcf.sketch.sketches import LATEST_RATING
 
 # Takes a message for each of some shards, and returns their answers in order.
 # Raises ShardUnavailable while any shard has no ready worker, even if it is not asked.
-Send: TypeAlias = Callable[[list[tuple[int, bytes]]], list[bytes]]
+type Send = Callable[[list[tuple[int, bytes]]], list[bytes]]
 
 _VERSION = 1
 # A question names at most this many users, so that the stream never waits long for the lock.

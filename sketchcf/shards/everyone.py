@@ -10,7 +10,7 @@ With one shard nobody is foreign, and only the first step is left.
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from sketchcf.similarity.estimates import NOBODY, best_correlated, no_estimates
 from sketchcf.sketch.profiles import Profiles
 
 FOREIGN = 2**30
-Renumber: TypeAlias = Callable[[Array], Array]  # from old user numbers to new ones, or NOBODY
+type Renumber = Callable[[Array], Array]  # from old user numbers to new ones, or NOBODY
 
 _SEARCHES_AT_ONCE = 1024  # in one question, which holds the other shard's lock
 

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
@@ -198,6 +198,6 @@ class NearestToSeeds(Question):
         return others._replace(priorities=-others.priorities).best(self.n)  # here the higher wins a tie
 
 
-AnyQuestion: TypeAlias = (
+type AnyQuestion = (
     Search | Compare | ProfilesOf | RecordsOf | Count | Summarize | Members | BestByTraits | NearestToSeeds
 )

@@ -24,7 +24,12 @@ def as_lists(kind: type[Any], estimates: Array, names: IdColumn, *more: Array) -
     """A list of `kind` for each row of estimates. `more` holds tables of further fields."""
     filled = estimates["user"] != NOBODY
     flat = list(
-        map(kind, *_columns(take_rows(estimates, filled), names), *(it[filled].tolist() for it in more))
+        map(
+            kind,
+            *_columns(take_rows(estimates, filled), names),
+            *(it[filled].tolist() for it in more),
+            strict=True,
+        )
     )
     return [flat[start:end] for start, end in pairwise(offsets_of(filled.sum(axis=1)).tolist())]
 
@@ -32,13 +37,18 @@ def as_lists(kind: type[Any], estimates: Array, names: IdColumn, *more: Array) -
 def as_records(users: Array, estimates: Array, names: IdColumn) -> list[NeighborList]:
     """Output records of the form `lists`."""
     return list(
-        map(NeighborList, names.take(users).to_text(), as_lists(Likeness, _rounded(estimates), names))
+        map(
+            NeighborList,
+            names.take(users).to_text(),
+            as_lists(Likeness, _rounded(estimates), names),
+            strict=True,
+        )
     )
 
 
 def as_pairs(users: Array, estimates: Array, names: Names) -> list[Pair]:
     """Output records of the form `pairs`, one for each user and estimate."""
-    return list(map(Pair, names.take(users).to_text(), *_columns(_rounded(estimates), names)))
+    return list(map(Pair, names.take(users).to_text(), *_columns(_rounded(estimates), names), strict=True))
 
 
 def _rounded(estimates: Array) -> Array:

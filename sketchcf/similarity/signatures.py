@@ -4,7 +4,7 @@ These are for study and comparison. `similarity` uses every shared item once, an
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from sketchcf.sketch.hashing import Items
 from sketchcf.sketch.minima import Minima
 from sketchcf.sketch.sketches import Rules
 
-Score: TypeAlias = Callable[[Array, Array], Array]
+type Score = Callable[[Array, Array], Array]
 
 
 class Signature(NamedTuple):

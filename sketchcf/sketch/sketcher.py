@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from sketchcf.sketch.profiles import Profiles
 from sketchcf.sketch.sketches import Rules, Sketches, latest_ratings
 from sketchcf.sketch.update import updated
 
-Fetch: TypeAlias = Callable[[list[bytes]], Sequence[bytes | None]]
+type Fetch = Callable[[list[bytes]], Sequence[bytes | None]]
 
 KEY_BYTES = 16
 # Users worked on at once: few enough for the processor's cache.

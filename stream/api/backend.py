@@ -3,15 +3,13 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from stream.api.messages import Refusal, unavailable
 from stream.http.throttle import Allowance
 
 if TYPE_CHECKING:
     from sketchcf.queries import Queries
-
-T = TypeVar("T")
 
 
 class Lane:
@@ -21,7 +19,7 @@ class Lane:
         self._room, self._allowance = most_waiting, Allowance(cpu_share)
         self._thread = ThreadPoolExecutor(1, "query")
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run[T](self, work: Callable[[], T]) -> T:
         def in_turn() -> T:
             self._allowance.rest_if_spent()  # the stream needs the lock too, and locks are not fair
             return work()

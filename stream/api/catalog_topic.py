@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from typing import TypeAlias
 
 from confluent_kafka import Message
 
@@ -29,7 +28,7 @@ from stream.observability.status import Status
 
 log = logging.getLogger(__name__)
 
-Serving: TypeAlias = Callable[[Queries, Status], AbstractContextManager[object]]
+type Serving = Callable[[Queries, Status], AbstractContextManager[object]]
 
 _CHUNK = 500  # records at once, which take the interpreter from the stream for a few milliseconds
 _LOOK_SECONDS = 2.0

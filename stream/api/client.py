@@ -67,7 +67,7 @@ def _audience(seeds: Iterable[Any], n: int | str, by: Resemblance, skip_unknown:
 def _address(url: str) -> httpx.URL:
     try:
         address = httpx.URL(url if "://" in url else f"http://{url}")
-    except (httpx.InvalidURL, UnicodeError):
+    except httpx.InvalidURL, UnicodeError:
         address = httpx.URL()
     # The text is not repeated, because it may hold a password.
     if address.scheme not in ("http", "https") or not address.host or address.userinfo or address.query:
@@ -106,7 +106,7 @@ class RemoteQueries:
     def __contains__(self, user: str | int) -> bool:
         try:
             return bool(self.neighbor_records([user], 1))
-        except (UnknownUserError, ValueError):
+        except UnknownUserError, ValueError:
             return False
 
     def users(self) -> list[str]:
@@ -232,7 +232,7 @@ class RemoteQueries:
         status = response.status_code
         try:
             found = msgspec.json.decode(response.content, type=result if status == 200 else Problem)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+        except msgspec.DecodeError, UnicodeError, RecursionError:
             raise StreamError(f"{self._url} answered HTTP {status}, and not as sketchcf's API does") from None
         if status == 200:
             return found

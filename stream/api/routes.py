@@ -7,7 +7,7 @@ the operation ID. `Field` states a limit for a URL, and `Meta` for a body.
 import inspect
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -35,21 +35,21 @@ from sketchcf.results import (
 from sketchcf.settings import MAX_NEIGHBORS, Ranking
 from stream.api.messages import MAX_BATCH, MAX_BATCH_ROWS, MAX_RECOMMENDED_USERS, Rated, Status
 
-Answer: TypeAlias = Callable[..., Any]
-UrlId: TypeAlias = Annotated[str, Field(min_length=1, description="An ID of up to 1,024 bytes.")]
-Id: TypeAlias = Annotated[str, Meta(min_length=1, description="An ID of up to 1,024 bytes.")] | int
-Batch: TypeAlias = Annotated[list[Id], Meta(max_length=MAX_BATCH)]
-NeighborCount: TypeAlias = Annotated[int, Field(ge=1, le=MAX_NEIGHBORS), Meta(ge=1, le=MAX_NEIGHBORS)]
-ItemCount: TypeAlias = Annotated[int, Field(ge=1, le=MAX_RECOMMENDATIONS), Meta(ge=1, le=MAX_RECOMMENDATIONS)]
-Items: TypeAlias = Annotated[tuple[Id, ...], Meta(max_length=MAX_LISTED_ITEMS)]
-Tags: TypeAlias = Annotated[tuple[str, ...], Meta(max_length=MAX_ASKED_TAGS)]
+type Answer = Callable[..., Any]
+UrlId = Annotated[str, Field(min_length=1, description="An ID of up to 1,024 bytes.")]
+Id = Annotated[str, Meta(min_length=1, description="An ID of up to 1,024 bytes.")] | int
+Batch = Annotated[list[Id], Meta(max_length=MAX_BATCH)]
+NeighborCount = Annotated[int, Field(ge=1, le=MAX_NEIGHBORS), Meta(ge=1, le=MAX_NEIGHBORS)]
+ItemCount = Annotated[int, Field(ge=1, le=MAX_RECOMMENDATIONS), Meta(ge=1, le=MAX_RECOMMENDATIONS)]
+Items = Annotated[tuple[Id, ...], Meta(max_length=MAX_LISTED_ITEMS)]
+Tags = Annotated[tuple[str, ...], Meta(max_length=MAX_ASKED_TAGS)]
 # Many JSON writers reorder an object's keys, and a list keeps the order that `by=recent` needs.
-History: TypeAlias = (
+History = (
     Annotated[dict[str, float], Meta(max_length=MAX_LISTED_ITEMS)]
     | Annotated[list[Rated], Meta(max_length=MAX_LISTED_ITEMS)]
 )
-Seeds: TypeAlias = Annotated[list[Id], Meta(min_length=1, max_length=MAX_SEEDS)]
-AudienceSize: TypeAlias = (
+Seeds = Annotated[list[Id], Meta(min_length=1, max_length=MAX_SEEDS)]
+AudienceSize = (
     Annotated[int, Meta(ge=1, le=MAX_LOOKALIKES)]
     | Annotated[str, Meta(max_length=16, description='A share of all users, such as "10%".')]
 )

@@ -34,7 +34,7 @@ class Api:
         self._metrics: Metrics | None = None
 
     @contextmanager
-    def answering(self, source: Callable[[], "Queries"], metrics: Metrics) -> Iterator[None]:
+    def answering(self, source: Callable[[], Queries], metrics: Metrics) -> Iterator[None]:
         """Answer until the block ends. `source` gives the present sketches, or raises a Refusal."""
         self._backend.queries, self._metrics = source, metrics
         log.info("listening for queries", extra={"api": self.url})
@@ -48,8 +48,8 @@ class Api:
             ended.set()
             builder.join()
 
-    def answering_once_restored(self, queries: "Queries", status: Status) -> AbstractContextManager[None]:
-        def source() -> "Queries":
+    def answering_once_restored(self, queries: Queries, status: Status) -> AbstractContextManager[None]:
+        def source() -> Queries:
             is_whole = status.has_restored and not status.awaits_catalog
             return queries if is_whole else unavailable(status.why_not_ready())
 

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from matplotlib.figure import Figure
 
 from sketchcf.evaluation import TOP, Foresight, Measures, Report
 
 # Each method with its figure, if it has one.
-Panel: TypeAlias = Sequence[tuple[Measures | Foresight, float | None]]
+type Panel = Sequence[tuple[Measures | Foresight, float | None]]
 
 _FIELDS = "bytes_per_user", "jaccard_rmse", "kendall_rmse", "recall", "rating_rmse", "fit_rmse", "ndcg"
 _ACROSS = 3

@@ -100,7 +100,7 @@ def _check_plot(path: Path) -> None:
         raise StreamError(f"cannot save the plot: {path.parent} is not a directory")
 
 
-def _read(paths: tuple[str, ...], formats: FormatSettings, files: FileSettings) -> tuple["Events", int]:
+def _read(paths: tuple[str, ...], formats: FormatSettings, files: FileSettings) -> tuple[Events, int]:
     """The events, and the number of rejected rows."""
     from sketchcf.events import Events
 

@@ -5,13 +5,13 @@ import functools
 from collections.abc import Callable, Collection
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import click
 
 from stream.errors import StreamError
 
-Command: TypeAlias = Callable[..., Any]
+type Command = Callable[..., Any]
 
 
 def option(flag: str, *names: str, **attributes: Any) -> Callable[[Command], Command]:

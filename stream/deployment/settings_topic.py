@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Self, TypeAlias
+from typing import Self
 
 import msgspec
 from confluent_kafka import Message
@@ -60,7 +60,7 @@ class Trust(_Versioned, tag="trust"):
     trusted: bool
 
 
-Record: TypeAlias = DeploymentRecord | Resharding | InputStart | Trust
+type Record = DeploymentRecord | Resharding | InputStart | Trust
 
 
 class SettingsTopic:
@@ -162,7 +162,7 @@ class SettingsTopic:
             if version > VERSION:
                 raise StreamError(str(NewerFormatError(where, version, VERSION)))
             record = msgspec.json.decode(message.value() or b"", type=Record)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
             raise StreamError(f"{where} was not written by sketchcf; choose another --name") from None
         if isinstance(record, DeploymentRecord):
             self.record = self.record or record

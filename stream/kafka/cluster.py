@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from confluent_kafka import (
     Consumer,
@@ -34,9 +34,8 @@ from stream.kafka.settings import ClusterSettings
 
 log = logging.getLogger(__name__)
 
-Partition: TypeAlias = tuple[str, int]
-Offsets: TypeAlias = dict[Partition, int]
-Client = TypeVar("Client")
+type Partition = tuple[str, int]
+type Offsets = dict[Partition, int]
 
 PATIENCE = 10.0  # seconds for an answer at start
 ASKING_SECONDS = 1.0  # for a running worker, which asks again later
@@ -71,7 +70,7 @@ class Topic:
     in_sync: int = field(default=0, compare=False)
 
     @classmethod
-    def of(cls, described: Any) -> "Topic":
+    def of(cls, described: Any) -> Topic:
         partitions = described.partitions
         replicas = min(len(it.replicas) for it in partitions)
         in_sync = min(len(it.isr) if it.leader else 0 for it in partitions)
@@ -277,7 +276,9 @@ class Cluster:
                     f"Kafka at {self._brokers} refused the login: {self._redacted(error.str())}"
                 )
 
-    def _client(self, kind: Callable[[dict[str, Any]], Client], config: Mapping[str, object]) -> Client:
+    def _client[Client](
+        self, kind: Callable[[dict[str, Any]], Client], config: Mapping[str, object]
+    ) -> Client:
         defaults = _DEFAULTS | ({"log_level": 7} if "debug" in self.given else {"logger": _UNHEARD})
         try:
             return kind({**defaults, **config, **self.given, "error_cb": self.note})
@@ -301,7 +302,7 @@ class Cluster:
         return text
 
 
-def patiently(ask: Callable[[], Client], seconds: float = _FAILOVER_SECONDS) -> Client:
+def patiently[Client](ask: Callable[[], Client], seconds: float = _FAILOVER_SECONDS) -> Client:
     """Ask until there is an answer, for a while. Leaders move, and new topics take a moment to spread."""
     deadline = time.monotonic() + seconds
     while True:

@@ -92,7 +92,7 @@ class Reader:
                 heard = time.monotonic()
             messages = self._take(size, 0 if messages else 0.002)
 
-    def between(self, partition: Partition, start: int, end: int) -> Generator[Message, None, None]:
+    def between(self, partition: Partition, start: int, end: int) -> Generator[Message]:
         """One partition's records from `start` up to `end`, while no other is read. Raises Unreachable."""
         if start >= end:
             return

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
@@ -20,7 +20,7 @@ from stream.observability.metrics import Metrics
 log = logging.getLogger(__name__)
 
 # Keys and values, by where they go.
-Records: TypeAlias = Mapping[Partition, Collection[tuple[bytes | None, bytes | None]]]
+type Records = Mapping[Partition, Collection[tuple[bytes | None, bytes | None]]]
 
 _CONFIG = {
     # A crashed worker's open transaction holds up readers for this long, and up to 10 s more.

@@ -2,12 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-Step = TypeVar("Step")
 
 
-def with_progress(
+def with_progress[Step](
     steps: Iterable[Step], total: int, label: str, size: Callable[[Step], int] = lambda step: 1
 ) -> Iterator[Step]:
     """The steps as they are, while a bar shows their sizes adding up to the total."""

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import msgspec
 
@@ -16,7 +16,7 @@ from stream.kafka.reader import OffsetGone
 from stream.operations.existing import Existing
 from stream.operations.rejections import standing
 
-Verdict: TypeAlias = Literal["healthy", "degraded", "down"]
+Verdict = Literal["healthy", "degraded", "down"]
 
 _UNSHOWN = "hash-key", "linear"  # digests
 _COUNTED_REJECTIONS = 100_000  # the latest, so that a flood does not slow the command

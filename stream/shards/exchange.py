@@ -8,7 +8,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import msgspec
 from confluent_kafka import OFFSET_END, KafkaError, KafkaException, Message, TopicPartition
@@ -17,7 +17,7 @@ from stream.deployment.deployment import Deployment
 from stream.kafka.cluster import refuse_if_denied
 from stream.observability.metrics import Metrics
 
-Kind: TypeAlias = Literal["report", "question", "answer", "failure"]
+Kind = Literal["report", "question", "answer", "failure"]
 
 _PRODUCER = {
     "acks": 1,

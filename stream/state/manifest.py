@@ -2,7 +2,7 @@
 
 import secrets
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, Literal, Self, get_args
 
 import msgspec
 
@@ -13,7 +13,7 @@ from stream.state.store import DamagedStore
 from stream.steps.partitioning import Sharding
 
 VERSION = 1
-Kind: TypeAlias = Literal["worker", "ingest"]
+Kind = Literal["worker", "ingest"]
 _WHOLE = Sharding(1)
 
 

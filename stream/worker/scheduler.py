@@ -12,11 +12,11 @@ A turn offers each stage a go, in the order of the data. Four rules hold work ba
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from stream.steps.intake import ROUTED_AT_ONCE
 
-Timer: TypeAlias = Callable[[], bool]  # whether the time is up
+type Timer = Callable[[], bool]  # whether the time is up
 
 
 @dataclass(frozen=True)

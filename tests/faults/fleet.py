@@ -65,7 +65,7 @@ class Fleet:
         self.problems: list[str] = []
         self.traffic = Traffic(self.pipeline, seed)
 
-    def __enter__(self) -> "Fleet":
+    def __enter__(self) -> Fleet:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:

@@ -43,7 +43,11 @@ class Undisturbed:
             listed, ranked = lists[user], self._ranked[user]
             scores, best = ([it["jaccard"] for it in some] for some in (listed, ranked[: self._neighbors]))
             distinct = len({it["user"] for it in listed}) == len(best) == len(listed)
-            if not (distinct and all(map(math.isclose, scores, best)) and all(it in ranked for it in listed)):
+            if not (
+                distinct
+                and all(map(math.isclose, scores, best, strict=True))
+                and all(it in ranked for it in listed)
+            ):
                 yield f"wrong list: {user} has {listed}, not {ranked[: self._neighbors]}"
 
     def sketch_problems(

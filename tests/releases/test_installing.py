@@ -61,33 +61,32 @@ def test_demo_and_worker_run_when_installed(source, brokers, tmp_path):
 
 def test_the_script_and_the_package_ask_for_the_same_pythons():
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"]
-    assert required == f">={run.VERSIONS[-1]},<3.{int(run.VERSIONS[0][2:]) + 1}"
+    assert required == f">={run.VERSION},<3.{int(run.VERSION[2:]) + 1}"
     assert run.works(sys.executable)
 
 
 @pytest.mark.parametrize(
-    ("running", "others", "system", "chosen"),
+    ("running", "answer", "machine", "refusal"),
     [
-        ("3.11", ["3.14"], "linux x86_64", "3.11"),
-        ("3.15", ["3.12", "3.14"], "linux x86_64", "3.14"),
-        ("3.9", ["3.14"], "darwin arm64", "3.14"),
-        ("3.14", ["3.12"], "darwin x86_64", "3.12"),
-        ("3.14", [], "darwin x86_64", None),
-        ("3.15", ["3.10"], "linux x86_64", None),
+        ("3.15", "echo 3.14", "arm64", None),
+        ("3.9", "echo 3.14", "arm64", None),
+        # A version manager's shim is on the PATH even when its Python is not switched on.
+        ("3.15", "exit 127", "arm64", r"Install Python 3\.14"),
+        ("3.15", "echo 3.14", "x86_64", "no build for Intel Macs"),
     ],
 )
-def test_the_script_picks_a_python_that_works_or_names_one(
-    tmp_path, monkeypatch, running, others, system, chosen
+def test_the_script_picks_a_python_that_works_or_says_why_not(
+    tmp_path, monkeypatch, running, answer, machine, refusal
 ):
-    answers = {version: f"echo {version} {system}" for version in [running, *others]}
-    # A version manager's shim is on the PATH even when its Python is not switched on.
-    for version, answer in (answers | {"3.13": "exit 127"}).items():
-        (tmp_path / f"python{version}").write_text(f"#!/bin/sh\n{answer}\n")
+    for version, line in (running, f"echo {running}"), ("3.14", answer):
+        (tmp_path / f"python{version}").write_text(f"#!/bin/sh\n{line}\n")
         (tmp_path / f"python{version}").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(sys, "executable", str(tmp_path / f"python{running}"))
-    if chosen:
-        assert Path(run.choose_python()).name == f"python{chosen}"
-    else:
-        with pytest.raises(SystemExit, match=r"Install Python 3\.13"):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(run.platform, "machine", lambda: machine)
+    if refusal:
+        with pytest.raises(SystemExit, match=refusal):
             run.choose_python()
+    else:
+        assert run.choose_python() == "python3.14"

@@ -50,7 +50,7 @@ class ThreeBrokers:
             node.properties |= {"node.id": number, "controller.quorum.voters": voters}
         self.address = ",".join(node.address for node in self.nodes.values())
 
-    def start(self) -> "ThreeBrokers":
+    def start(self) -> ThreeBrokers:
         """Start all that are down, together, since none is ready without a majority."""
         with ThreadPoolExecutor(len(self.nodes)) as pool:
             list(pool.map(Node.start, self.nodes.values()))
@@ -63,7 +63,7 @@ class ThreeBrokers:
         if self._temporary:
             shutil.rmtree(self.directory, ignore_errors=True)
 
-    def __enter__(self) -> "ThreeBrokers":
+    def __enter__(self) -> ThreeBrokers:
         try:
             return self.start()
         except BaseException:

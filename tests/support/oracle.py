@@ -81,7 +81,7 @@ class Store:
         items = self.sketcher.items.ids.take(entries["item"]).to_text()
         ratings = [None if math.isnan(rating) else rating for rating in entries["rating"].tolist()]
         times = [max(stamp, ~stamp) for stamp in entries["stamp"].tolist()]
-        return dict(zip(items, map(Entry, times, ratings), strict=True))
+        return dict(zip(items, map(Entry, times, ratings, strict=True), strict=True))
 
     def _fetch(self, keys):
         return [self.records.get(key) for key in keys]

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TypeAlias
 
 import msgspec
 
@@ -26,7 +25,7 @@ from stream.state.opening import open_for_ingest
 from stream.worker.service import ServiceSettings, run_worker
 
 # Sends events, waits until all has settled, and returns the lists that were published meanwhile.
-Stage: TypeAlias = Callable[[Iterable[Events]], list[NeighborList]]
+type Stage = Callable[[Iterable[Events]], list[NeighborList]]
 
 _DECODER = msgspec.json.Decoder(NeighborList)
 

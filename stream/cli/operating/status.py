@@ -1,8 +1,10 @@
 """`sketchcf status`"""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
+import msgspec
 
 from sketchcf.settings import duration_seconds
 from stream.cli.options import option, options_of
@@ -32,7 +34,8 @@ def status(cluster: ClusterSettings, names: TopicSettings, max_wait: str, as_jso
         print_json(found)
         return _EXIT_STATUS[found.verdict]
     print_table(("setting", "value"), ((name, _as_text(it)) for name, it in found.settings.items()))
-    for rows in filter(None, (found.workers, found.topics, found.backlog)):
+    tables: list[Sequence[msgspec.Struct]] = [found.workers, found.topics, found.backlog]
+    for rows in filter(None, tables):
         click.echo()
         print_structs(rows)
     if found.rejections:

@@ -19,7 +19,7 @@ LINES_FOR_EACH_REASON = 20
 
 def read_files(
     paths: Sequence[str], formats: FormatSettings, files: FileSettings
-) -> Iterator[tuple[str, "Decoded"]]:
+) -> Iterator[tuple[str, Decoded]]:
     """Each file's name with its batches, in order. "-" is standard input.
 
     Raises StreamError for a file that cannot be read, or that can be read in more than one way.
@@ -30,7 +30,7 @@ def read_files(
     return read_all(paths, formats, files)
 
 
-def report(name: str, rejections: Sequence["Rejection"]) -> None:
+def report(name: str, rejections: Sequence[Rejection]) -> None:
     """Print `file:line: cause` for a batch's first rejections of each reason, and count the others."""
     counts: Counter[int] = Counter()
     last = {}

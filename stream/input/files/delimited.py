@@ -38,10 +38,10 @@ class _Rows(NamedTuple):
     cells: dict[str, Any]  # Arrow text, by role
     lines: Array
 
-    def take(self, rows: Array) -> "_Rows":
+    def take(self, rows: Array) -> _Rows:
         return _Rows({role: taken(column, rows) for role, column in self.cells.items()}, self.lines[rows])
 
-    def without(self, rows: Array) -> "_Rows":
+    def without(self, rows: Array) -> _Rows:
         return self.take(np.delete(np.arange(len(self.lines)), rows)) if len(rows) else self
 
 

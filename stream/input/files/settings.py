@@ -2,13 +2,13 @@
 
 import io
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from sketchcf.settings import require_choice
 
-DateOrder: TypeAlias = Literal["day-first", "month-first"]
-DateNumbers: TypeAlias = Literal["unix", "spreadsheet"]
-DecimalMark: TypeAlias = Literal["point", "comma"]
+DateOrder = Literal["day-first", "month-first"]
+DateNumbers = Literal["unix", "spreadsheet"]
+DecimalMark = Literal["point", "comma"]
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 

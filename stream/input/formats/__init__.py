@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 __all__ = ["FormatSettings", "make_decoder"]
 
 
-def make_decoder(settings: FormatSettings) -> "Decoder":
+def make_decoder(settings: FormatSettings) -> Decoder:
     # Imported late, so that reading the settings loads neither Numba nor the registry's client.
     from stream.input.formats.debezium import DebeziumDecoder
     from stream.input.formats.plain import PlainDecoder

@@ -27,7 +27,7 @@ def encode_events(events: Events) -> list[bytes]:
     if (undated := codes & UNDATED).any():
         codes = np.where(undated, codes ^ (UNDATED | IN_ORDER), codes)
         timestamps = [None if flag else it for flag, it in zip(undated.tolist(), timestamps, strict=True)]
-    records = list(map(_Event, *ids, _ratings(events.ratings), timestamps))
+    records = list(map(_Event, *ids, _ratings(events.ratings), timestamps, strict=True))
     names = {code: name for name, code in CODES.items()}
     for row in np.flatnonzero(codes != RATE).tolist():
         record, op = records[row], events.ops[row]

@@ -41,7 +41,7 @@ class _Field(msgspec.Struct):
     field: str = ""
     name: str | None = None
     parameters: dict[str, str] = {}
-    fields: list["_Field"] = []
+    fields: list[_Field] = []
 
 
 class DebeziumDecoder:

@@ -47,7 +47,7 @@ class Registry:
         header = value[:HEADER_BYTES]
         try:
             return (self._readers.get(header) or self._reader(header))(value)
-        except (DecoderUnavailable, Refused):
+        except DecoderUnavailable, Refused:
             raise
         except Exception as error:  # on damaged bytes, the parsers raise errors of every kind
             cause = str(error)[:200] or type(error).__name__

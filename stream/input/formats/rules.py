@@ -134,5 +134,5 @@ def _coded(ops: Any) -> Any:
         return None
     try:
         return np.frombuffer(bytearray(map(_OP_CODES.__getitem__, listed)), np.uint8)
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         return listed

@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass, field
 from itertools import permutations
-from typing import Annotated, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from sketchcf.settings import require_choice, require_range
 
-Format: TypeAlias = Literal["json", "debezium", "avro", "protobuf", "json-schema"]
-KeyFormat: TypeAlias = Literal["text", "integer", "json", "registry"]
+Format = Literal["json", "debezium", "avro", "protobuf", "json-schema"]
+KeyFormat = Literal["text", "integer", "json", "registry"]
 
 REGISTRY_FORMATS = ("avro", "protobuf", "json-schema")
 EVENT_ACTIONS = ("rate", "unrate", "erase", "ignore")

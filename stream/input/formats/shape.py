@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -11,7 +11,7 @@ from stream.input.formats.rules import shown
 from stream.input.formats.settings import path_of
 
 # Field names, each leading to more of them or to the role of its value.
-_Tree: TypeAlias = dict[str, "_Tree | str"]
+type _Tree = dict[str, _Tree | str]
 
 # Spelled out, because `attrgetter` takes 125 ns more a record, which is 8% of a worker's time.
 _COLUMNS: dict[str, Callable[[Iterable[Any]], list[Any]]] = {
@@ -49,7 +49,7 @@ class Shape:
             raise Refused(f"the record is not an object with fields: {shown(record)}")
         try:
             return msgspec.convert(record, self.struct)
-        except (msgspec.ValidationError, UnicodeError):
+        except msgspec.ValidationError, UnicodeError:
             return msgspec.convert(_pruned(record, self._tree), self.struct)
 
     def columns(self, rows: list[Any]) -> dict[str, Any]:

@@ -132,7 +132,9 @@ class Pairs(Form):
         pairs = as_pairs(users[rows], take_rows(difference.estimates, difference.moved), names)
         keys = _encoded([PairKey(pair.user, pair.neighbor) for pair in pairs])
         left = (names.take(some).to_text() for some in (users[difference.left_rows], difference.left_members))
-        gone = dict(zip(_encoded(list(map(PairKey, *left))), difference.left_rows.tolist(), strict=True))
+        gone = dict(
+            zip(_encoded(list(map(PairKey, *left, strict=True))), difference.left_rows.tolist(), strict=True)
+        )
         for row in np.flatnonzero(self.misshapen[users]).tolist():
             gone |= dict.fromkeys(self._surplus[names.take(users[row : row + 1]).to_text()[0]], row)
         for key in keys if self._surplus else ():
