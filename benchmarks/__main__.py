@@ -17,6 +17,7 @@ from benchmarks.jobs import (
     fresh,
     growth,
     interfaces,
+    large_shard,
     lookalikes,
     lsh,
     predict,
@@ -52,7 +53,12 @@ USUAL_JOBS = {
     "interfaces": interfaces.run,
     "interfaces-large": interfaces.run_large,
 }
-MILLION_USER_JOBS = {"lsh": lsh.run, "growth": growth.run, "fresh-million": fresh.run_million}
+MILLION_USER_JOBS = {
+    "lsh": lsh.run,
+    "growth": growth.run,
+    "fresh-million": fresh.run_million,
+    "large-shard": large_shard.run,
+}
 SPEED_JOBS = USUAL_JOBS | MILLION_USER_JOBS
 ACCURACY_JOBS = {
     "gowalla": accuracy.run_gowalla,

@@ -44,10 +44,10 @@ class Shards:
         """The answer to each question, from the shard given with it. Raises ShardUnavailable."""
         foreign = [(shard, question) for shard, question in questions if shard != self.own]
         distinct = {id(question): question for _, question in foreign}
-        messages = {key: _encode(question) for key, question in distinct.items()}
+        messages = {key: encode(question) for key, question in distinct.items()}
         replies = iter(self._send([(shard, messages[id(question)]) for shard, question in foreign]))
         return [
-            question.answer(self.holder) if shard == self.own else _decode(next(replies), question.result)
+            question.answer(self.holder) if shard == self.own else decode(next(replies), question.result)
             for shard, question in questions
         ]
 
@@ -65,7 +65,7 @@ class Shards:
     @staticmethod
     def reply(holder: Holder, message: bytes) -> bytes:
         """The answer to another shard's message. Raises FormatError."""
-        return _encode(_decode(message, AnyQuestion).answer(holder))
+        return encode(decode(message, AnyQuestion).answer(holder))
 
 
 def _pack_array(value: Array | np.generic) -> Any:
@@ -80,11 +80,11 @@ def _unpack_array(code: int, data: memoryview) -> Array:
     )  # kernels would be compiled again for a read-only one
 
 
-def _encode(value: Any) -> bytes:
+def encode(value: Any) -> bytes:
     return sealed(bytes([_VERSION]) + msgspec.msgpack.encode(value, enc_hook=_pack_array))
 
 
-def _decode(message: bytes, kind: Any) -> Any:
+def decode(message: bytes, kind: Any) -> Any:
     check_seal(message, "a message from another shard", _VERSION)
     return _decoder(kind).decode(memoryview(message)[1:-4])
 

@@ -37,6 +37,13 @@ from stream.worker.scheduler import Round, Timer
 _READ_AT_ONCE = 4000
 
 
+def settings_digest(deployment: Deployment, lists: ListSettings, search: SearchSettings) -> str:
+    """Of all that decides what the lists hold. An output topic that was made again holds none."""
+    output = deployment.topics[deployment.names.output].id
+    decisive = repr((replace(lists, min_interval="0s"), replace(search, threads=None), output))
+    return hashlib.sha256(decisive.encode()).hexdigest()[:16]
+
+
 class MatchStage:
     def __init__(
         self,
@@ -54,10 +61,7 @@ class MatchStage:
         self._foreign, self._kept = foreign, deployment.sharding.kept
         self._metrics, self._clock = metrics, clock
         self._reader = deployment.reader("restart the worker")
-        # All that decides what the lists hold. An output topic that was made again holds none.
-        lists, search = replace(settings[0], min_interval="0s"), replace(settings[1], threads=None)
-        decisive = repr((lists, search, deployment.topics[self._output].id))
-        self._settings = hashlib.sha256(decisive.encode()).hexdigest()[:16]
+        self._settings = settings_digest(deployment, *settings)
         self._marks: dict[int, Mark] = {}  # of the claimed partitions that can resume
         self._changed: set[bytes] = set()  # the users whose sketch was written after one of those
         self._positions: deque[tuple[float, list[int]]] = deque()  # in the sketches topic, by time
