@@ -72,12 +72,14 @@ def test_a_worker_directory(stored):
     state.close()
 
 
-def test_topics(stored, brokers):
+@pytest.mark.parametrize("shards", [1, 2])
+def test_topics(stored, brokers, shards):
     dump = json.loads((stored / "topics.json").read_text())
     with Pipeline(brokers, stored, input_partitions=1) as pipeline:
         names = "--name", pipeline.name, "--output", pipeline.output, "--k", K, "--partitions", 2
         for plan in json.loads(run_cli("topics", *names, "--json").stdout):
-            pipeline.create_topic(plan["name"], plan["partitions"], **plan["config"])
+            if not plan["name"].endswith("-progress"):  # which format 1 did not have
+                pipeline.create_topic(plan["name"], plan["partitions"], **plan["config"])
 
         def id_of(topic):
             return str(pipeline.admin.describe_topics(TopicCollection([topic]))[topic].result().topic_id)
@@ -99,7 +101,9 @@ def test_topics(stored, brokers):
         group.close()
 
         pipeline.send([rate("gone", 1, 5, START)])
-        pipeline.start("--k", K, "--min-change", 0)
+        if shards > 1:
+            assert "in place of 1" in pipeline.reshard(shards).stdout
+        pipeline.start_shards(shards, "--k", K, "--min-change", 0)
         pipeline.settle()
         assert_same_lists(pipeline.lists(), expected(stored, "with_unapplied"))
         assert [(it["format"], it["value"]) for it in pipeline.rejected()] == [(1, "junk")]
