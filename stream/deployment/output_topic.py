@@ -4,7 +4,6 @@ A partition at a time goes through a temporary table on disk, which keeps each k
 """
 
 import sqlite3
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,7 +17,7 @@ from sketchcf.results import Likeness, NeighborList, Pair
 from stream.deployment.settings_topic import SettingsTopic
 from stream.errors import StreamError
 from stream.kafka.cluster import Cluster, Partition, Unreachable, patiently
-from stream.kafka.reader import Reader, offset_of
+from stream.kafka.reader import Reader
 from stream.kafka.settings import TopicSettings
 from stream.observability.progress import with_progress
 
@@ -58,7 +57,7 @@ class OutputTopic:
         for user, pairs in groupby(map(msgspec.json.Decoder(Pair).decode, values), attrgetter("user")):
             yield NeighborList(user, [Likeness(*msgspec.structs.astuple(it)[1:]) for it in pairs])
 
-    def _records(self, reader: Reader, partition: Partition) -> Iterator[list[Message]]:
+    def _records(self, reader: Reader, partition: Partition) -> Iterator[Message]:
         """Up to the present end, and then what came during a long read.
 
         Kafka may have cleaned away an unread record meanwhile, for a newer one of its key beyond that end.
@@ -66,8 +65,7 @@ class OutputTopic:
         start = patiently(lambda: self._cluster.starts([partition]))[partition]
         while True:
             began, end = time.monotonic(), self._end_of_transactions(partition)
-            if start < end:
-                yield from _between(reader, partition, start, end)
+            yield from (it for it in reader.between(partition, start, end) if it.key())
             if start >= end or time.monotonic() - began < _TOO_BRIEF_FOR_CLEANING_SECONDS:
                 return
             start = end
@@ -84,28 +82,14 @@ class OutputTopic:
         return patiently(stable_end, _STALLED_SECONDS)
 
 
-def _between(reader: Reader, partition: Partition, start: int, end: int) -> Iterator[list[Message]]:
-    reader.start({partition: start})
-    while (before := reader.positions[partition]) < end:
-        for chunk in reader.chunks(sys.maxsize, until={partition: end}, patience=_STALLED_SECONDS):
-            yield [it for it in chunk if offset_of(it) < end and it.key()]
-            if reader.positions[partition] >= end:
-                break
-        if reader.positions[partition] == before:
-            raise Unreachable(f"Kafka did not send the records of {partition[0]} partition {partition[1]}")
-    reader.stop([partition])
-
-
-def _last_values(chunks: Iterator[list[Message]]) -> Iterator[bytes]:
+def _last_values(records: Iterator[Message]) -> Iterator[bytes]:
     """In the order of their keys, without those that a tombstone ends."""
     try:
-        with closing(
-            sqlite3.connect("")
-        ) as table:  # in a file that has no name, and so leaves nothing behind
+        # The file has no name, and so leaves nothing behind.
+        with closing(sqlite3.connect("")) as table:
             table.execute("PRAGMA journal_mode = OFF")
             table.execute("CREATE TABLE last (key BLOB PRIMARY KEY, value BLOB)")
-            for chunk in chunks:
-                table.executemany("REPLACE INTO last VALUES (?, ?)", [(it.key(), it.value()) for it in chunk])
+            table.executemany("REPLACE INTO last VALUES (?, ?)", ((it.key(), it.value()) for it in records))
             for (value,) in table.execute("SELECT value FROM last WHERE value IS NOT NULL ORDER BY key"):
                 yield value
     except sqlite3.OperationalError as error:

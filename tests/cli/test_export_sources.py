@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 from confluent_kafka import Producer
 
+from sketchcf.similarity.estimates import HALF_TRUST
 from sketchcf.synthetic import generate
 from stream import exporting
 from stream.cli import sketchcf
@@ -32,11 +33,18 @@ def run(*arguments):
     return result.stderr
 
 
-def rows_of(path):
+def score_of(row, rank_by):
+    """What the rank goes by. Neighbors who are tied in it may come in any order."""
+    if rank_by == "jaccard" or row[rank_by] is None:
+        return row[rank_by]
+    return round(row[rank_by] * row["shared"] / (row["shared"] + HALF_TRUST), 6)
+
+
+def rows_of(path, rank_by):
     """A Parquet file's schema, its scores in the order of the ranks, and its rows without those."""
     table = pq.read_table(path)
     rows = table.to_pylist()
-    ranks = {(it["user"], it.pop("rank")): (it["jaccard"], it["kendall"], it["shared"]) for it in rows}
+    ranks = {(it["user"], it.pop("rank")): score_of(it, rank_by) for it in rows}
     return table.schema, ranks, sorted(rows, key=lambda it: (it["user"], it["neighbor"]))
 
 
@@ -68,7 +76,9 @@ def test_every_source_gives_the_same_files(pipeline, tmp_path, monkeypatch, form
 
     # The config file's directory is passed over if it is one shard's.
     topic = () if shards > 1 else ("--brokers", pipeline.brokers)
-    assert rows_of(export("a.parquet", *topic)) == rows_of(export("b.parquet", "--state", whole))
+    assert rows_of(export("a.parquet", *topic), rank_by) == rows_of(
+        export("b.parquet", "--state", whole), rank_by
+    )
     found, expected = lists_in(export("a.jsonl", *topic)), lists_in(export("b.jsonl", "--state", whole))
     assert {user: sorted(map(str, it)) for user, it in found.items()} == {
         user: sorted(map(str, it)) for user, it in expected.items()

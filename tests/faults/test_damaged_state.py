@@ -12,6 +12,7 @@ from sketchcf.sketch.grouping import Batch
 from stream.errors import StreamError
 from stream.state.manifest import Manifest
 from stream.state.opening import check_for_worker, open_for_worker
+from stream.steps.partitioning import Sharding
 from tests.faults import disks
 from tests.support.oracle import Event, as_events
 
@@ -21,7 +22,7 @@ USERS_A_BATCH = 100
 
 def opened(directory, stale_seconds=math.inf):
     check_for_worker(directory, SETTINGS)
-    wanted = Manifest.of(SETTINGS, 1, "a topic")
+    wanted = Manifest.of(SETTINGS, Sharding(1), "a topic")
     return open_for_worker(directory, wanted, SETTINGS, SearchSettings(), stale_seconds, lambda done: None)
 
 

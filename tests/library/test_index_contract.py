@@ -14,6 +14,7 @@ from sketchcf.index import lsh, postings, tiles
 from sketchcf.index.bands import Banding
 from sketchcf.kernels import simd
 from sketchcf.population.population import Population
+from sketchcf.shards import Everyone
 from sketchcf.similarity.estimates import NOBODY
 from tests.support import datasets
 from tests.support.histories import batches, histories
@@ -169,7 +170,9 @@ def test_listed_neighbors_keep_their_place_in_a_tie(kind):
     model = tied(kind)
     model.flush()
     user, *listed = model._population.find(IdColumn.of_list([1, 500, 2, 1001, 4]))
-    found = model._population.neighbors(np.array([user]), 4, "jaccard", np.array([listed], np.int32))
+    found = Everyone(model._population).neighbors(
+        np.array([user]), 4, "jaccard", np.array([listed], np.int32)
+    )
     assert sorted(found["user"][0]) == sorted(listed)
 
 
@@ -182,7 +185,7 @@ def test_stale_lists_do_not_change_the_scores(kind):
     model.update(np.arange(100), np.full(100, 7), np.ones(100))
     model.flush()
     fresh = population.neighbors(crowd.users, 10, "jaccard")["jaccard"]
-    kept = population.neighbors(crowd.users, 10, "jaccard", listed)
+    kept = Everyone(population).neighbors(crowd.users, 10, "jaccard", listed)
     assert np.array_equal(kept["jaccard"], fresh)
     for row in kept:
         row = row[row["user"] != NOBODY]
