@@ -4,12 +4,14 @@ import copy
 import math
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 
 from sketchcf.population.item_totals import ItemTotals, Scale
 from sketchcf.population.population import SPARE_IDS, Population
 from sketchcf.population.scale import Extremes, scale_of
+from sketchcf.results import ShardUnavailable
 from sketchcf.shards.asking import Shards
 from sketchcf.shards.questions import Summarize, Summary
 from sketchcf.sketch.hashing import Items
@@ -26,19 +28,34 @@ class AllTotals:
         self._scale: Scale | None = None
         self._items = Items(self._own.sketch_settings)
         self._current: Population | None = None
-        self._lock, self._expires = threading.Lock(), -math.inf
+        self._lock, self._made_at, self._lifetime = threading.Lock(), -math.inf, fresh_seconds
 
     def current(self) -> Population:
-        """A population without users that has them. It never changes, so queries share it."""
+        """A population without users that has them. It never changes, so queries share it.
+
+        For one more lifetime after their first, the old totals serve while a thread makes new ones.
+        """
+        age = time.monotonic() - self._made_at
+        if self._current is None or age >= 2 * self._lifetime:
+            return self._renewed()
+        if age >= self._lifetime and not self._lock.locked():
+            threading.Thread(target=self._renew_quietly, name="totals", daemon=True).start()
+        return self._current
+
+    def _renew_quietly(self) -> None:
+        with suppress(ShardUnavailable):  # a query will say so
+            self._renewed()
+
+    def _renewed(self) -> Population:
         with self._lock:
-            if self._current is None or time.monotonic() > self._expires:
+            if self._current is None or time.monotonic() - self._made_at >= self._lifetime:
                 started = time.thread_time()
                 if self._refresh() or self._current is None:
                     self._current = self._added_up()
-                work = time.thread_time() - started
-                self._expires = time.monotonic() + self._fresh_seconds * max(
-                    1, _USE_PER_SECOND_OF_WORK * work
+                self._lifetime = self._fresh_seconds * max(
+                    1, _USE_PER_SECOND_OF_WORK * (time.thread_time() - started)
                 )
+                self._made_at = time.monotonic()
             return self._current
 
     def _refresh(self) -> bool:

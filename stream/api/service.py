@@ -26,9 +26,9 @@ MAX_CONNECTIONS = 256
 
 
 class Api:
-    def __init__(self, cpu_share: float) -> None:
+    def __init__(self, cpu_share: float, sharded: bool) -> None:
         self.url = ""
-        self._backend = Backend(cpu_share)
+        self._backend = Backend(cpu_share, sharded)
         self._built: Future[App] = Future()
         self._built.set_running_or_notify_cancel()  # so that no request that gives up can cancel it
         self._metrics: Metrics | None = None
@@ -80,12 +80,12 @@ class Api:
 
 
 @contextmanager
-def serving_api(settings: ApiSettings, cpu_share: float) -> Iterator[Api]:
+def serving_api(settings: ApiSettings, cpu_share: float, sharded: bool = False) -> Iterator[Api]:
     """Listen until the block ends, with 503 for an answer outside of `Api.answering`.
 
-    `cpu_share` is the most of a core that each of the API's three threads may take.
+    `cpu_share` is the most of a core that the API's server, and each of its two lanes, may take.
     """
-    api = Api(cpu_share)
+    api = Api(cpu_share, sharded)
     guard = Guard(settings.token(), api.application, api.observe)
     listener = listen(settings.api_host, settings.api_port, DEFAULT_PORT, "--api-port")
     with serving_http(guard, listener, connections=MAX_CONNECTIONS, cpu_share=cpu_share) as url:

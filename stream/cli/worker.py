@@ -46,7 +46,8 @@ def worker(api: bool, port: ApiSettings, items: str | None, **settings: Any) -> 
             from stream.api.service import serving_api
 
             sys.setswitchinterval(_SWITCH_SECONDS)
-            serving = closing.enter_context(serving_api(port, _API_CPU_SHARE)).answering_once_restored
+            listening = serving_api(port, _API_CPU_SHARE, sharded=settings["topics"].shards > 1)
+            serving = closing.enter_context(listening).answering_once_restored
         if items is not None:
             from stream.api.catalog_topic import CatalogTopic
 

@@ -17,6 +17,7 @@ from stream.deployment import output_topic
 from stream.deployment.settings_topic import VERSION, DeploymentRecord, SettingsTopic
 from stream.errors import StreamError
 from stream.kafka.cluster import Cluster
+from stream.kafka.reader import Reader
 from stream.kafka.settings import ClusterSettings, TopicSettings
 from tests.support.checks import assert_same_answers, lists_in, rate, rating_events
 from tests.support.pipeline import Pipeline
@@ -138,14 +139,14 @@ def test_only_committed_lists_count_and_none_is_passed_over(pipeline, monkeypatc
     assert output.export() == {"a": 1, "behind": 3}
 
     # What comes during a long read may have replaced an unread record.
-    between, arrivals = output_topic._between, ["late"]
+    between, arrivals = Reader.between, ["late"]
 
     def read_slowly(*arguments):
         while arrivals:
             output.begin(arrivals.pop(), 4).commit_transaction()
         return between(*arguments)
 
-    monkeypatch.setattr(output_topic, "_between", read_slowly)
+    monkeypatch.setattr(Reader, "between", read_slowly)
     monkeypatch.setattr(output_topic, "_TOO_BRIEF_FOR_CLEANING_SECONDS", 0)
     assert output.export() == {"a": 1, "behind": 3, "late": 4}
 
