@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     )
     from sketchcf.settings import LinearFunctions, SearchSettings, SketchSettings
 
+    __version__: str
+
 __all__ = [
     "Lift",
     "LinearFunctions",
@@ -35,6 +37,8 @@ _MODULES = "settings", "results", "model"
 
 def __getattr__(name: str) -> Any:
     """Import at first use: the command line reads the settings without waiting for Numba."""
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("sketchcf")
     for module in _MODULES if name in __all__ else ():
         if hasattr(loaded := importlib.import_module(f"sketchcf.{module}"), name):
             return getattr(loaded, name)
@@ -42,4 +46,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

@@ -1,9 +1,11 @@
 """Sketches in memory, for use as a library."""
 
 import dataclasses
+import numbers
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +13,14 @@ import numpy as np
 from sketchcf.events import checks, columns
 from sketchcf.events.columns import Column, names_of
 from sketchcf.events.reasons import Reason
+from sketchcf.events.showing import with_value
 from sketchcf.events.times import NEVER, ReadingClock
 from sketchcf.population.memory_store import MemoryStore
 from sketchcf.population.population import Population
 from sketchcf.population.sketching import is_ample
 from sketchcf.queries import Id, Queries, known_users
-from sketchcf.results import CatalogEntry
-from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.results import CatalogEntry, columns_of
+from sketchcf.settings import HashFamily, LinearFunctions, Scheme, Search, SearchSettings, SketchSettings
 from sketchcf.similarity.signatures import Collisions, Score, Signature, general_correlation
 from sketchcf.sketch import archive
 from sketchcf.sketch.grouping import Batch
@@ -28,38 +31,74 @@ from sketchcf.sketch.sketcher import SLICE
 class Model(Queries):
     """Each user's k running minimum hashes with their ratings, and the answers that they give.
 
-    Takes the fields of `SketchSettings` and `SearchSettings` as keywords. IDs are strings or
+    The keywords are the fields of `SketchSettings` and `SearchSettings`. IDs are strings or
     integers, and 42 is "42". Columns are lists, arrays, or pandas, Polars or Arrow columns.
     """
 
-    def __init__(self, k: int = SketchSettings.k, **settings: Any) -> None:
-        searching = {field.name for field in dataclasses.fields(SearchSettings)} & settings.keys()
-        search = SearchSettings(**{name: settings.pop(name) for name in searching})
-        population = Population(SketchSettings(k, **settings), search)
+    def __init__(
+        self,
+        k: int = SketchSettings.k,
+        *,
+        scheme: Scheme = SketchSettings.scheme,
+        hash_family: HashFamily = SketchSettings.hash_family,
+        hash_key: str = SketchSettings.hash_key,
+        seen_filter: bool = SketchSettings.seen_filter,
+        window: str | None = None,
+        linear: LinearFunctions | None = None,
+        search: Search = SearchSettings.search,
+        lsh_threshold: float = SearchSettings.lsh_threshold,
+        lsh_bands: int | None = None,
+        lsh_rows: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        population = Population(
+            SketchSettings(k, scheme, hash_family, hash_key, seen_filter, window, linear),
+            SearchSettings(search, lsh_threshold, lsh_bands, lsh_rows, threads),
+        )
         self._store = MemoryStore(population)
         super().__init__(population, self._store.sketches_of)
         self._clock = ReadingClock()
         self._horizon = NEVER
         self._waiting = Batch()
 
-    def update(self, users: Column, items: Column, ratings: Column, timestamps: Column | None = None) -> None:
+    def __repr__(self) -> str:
+        chosen = [
+            f"{it.name}={value!r}"
+            for settings in (self._population.sketch_settings, self._population.search_settings)
+            for it in dataclasses.fields(settings)
+            if it.repr and ((value := getattr(settings, it.name)) != it.default or it.name == "k")
+        ]
+        return f"<{type(self).__name__} of {len(self):,} users: {', '.join(chosen)}>"
+
+    def update(
+        self,
+        users: Column,
+        items: Column | None = None,
+        ratings: Column | float | None = None,
+        timestamps: Column | None = None,
+    ) -> None:
         """Rate items. For one user and item the newest timestamp wins, and on a tie the later row.
 
+        Takes columns, or one dataframe with `user`, `item`, `rating`, and perhaps `timestamp` and `op`.
+        One number as `ratings` rates every row, as for clicks.
         A row without a timestamp, or with one in the future, comes after all that came before it.
         Raises ValueError for a bad row, and then applies none.
         """
-        self._accept(checks.RATE, users, items, ratings, timestamps)
+        given = _by_role(users, items, rating=ratings, timestamp=timestamps, op=None)
+        if given["rating"] is None:
+            raise ValueError("give ratings, as a column or one number, or in the dataframe's column 'rating'")
+        self._accept(checks.RATE, given)
 
-    def unrate(self, users: Column, items: Column, timestamps: Column | None = None) -> None:
-        """Take ratings back."""
-        self._accept(checks.UNRATE, users, items, None, timestamps)
+    def unrate(self, users: Column, items: Column | None = None, timestamps: Column | None = None) -> None:
+        """Take ratings back. Takes columns, or one dataframe with `user`, `item` and perhaps `timestamp`."""
+        self._accept(checks.UNRATE, _by_role(users, items, timestamp=timestamps))
 
     def erase(self, users: Column, timestamps: Column | None = None) -> None:
         """Drop all that is known of these users. Events dated no later than the erase stay ignored.
 
         Without a timestamp it always erases. With one, a repeat of it does nothing.
         """
-        self._accept(checks.ERASE, users, None, None, timestamps)
+        self._accept(checks.ERASE, {"user": users, "timestamp": timestamps})
         self.flush()
 
     def update_catalog(self, entries: Mapping[Any, CatalogEntry | Mapping[str, Any] | None]) -> None:
@@ -115,11 +154,21 @@ class Model(Queries):
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], hash_key: str = SketchSettings.hash_key, **search: Any
+        cls,
+        path: str | os.PathLike[str],
+        hash_key: str = SketchSettings.hash_key,
+        *,
+        search: Search = SearchSettings.search,
+        lsh_threshold: float = SearchSettings.lsh_threshold,
+        lsh_bands: int | None = None,
+        lsh_rows: int | None = None,
+        threads: int | None = None,
     ) -> Self:
-        """Read what `save` wrote. Takes the hash key, if one was set, and `SearchSettings` as keywords."""
-        settings, stored = archive.read(path, hash_key)
-        model = cls(**vars(settings), **search)
+        """Read what `save` wrote, or copy a state directory's sketches. Takes the hash key, if any."""
+        searching = SearchSettings(search, lsh_threshold, lsh_bands, lsh_rows, threads)
+        read = _directory_reader() if Path(path).is_dir() else archive.read
+        settings, stored = read(Path(path), hash_key)
+        model = cls(**vars(settings), **vars(searching))
         for first in range(0, len(stored), SLICE):
             model._restore(dict(stored[first : first + SLICE]))
         try:
@@ -135,16 +184,22 @@ class Model(Queries):
             self.flush()
             yield self._population
 
-    def _accept(
-        self, op: int, users: Column, items: Column | None, ratings: Column | None, timestamps: Column | None
-    ) -> None:
-        users = columns.plain(users)
+    def _accept(self, op: int, given: dict[str, Column | None]) -> None:
+        """`op` is for all rows, unless they are given ops of their own."""
+        users = columns.plain(given.pop("user"))
+        if isinstance(given.get("rating"), numbers.Number):
+            given["rating"] = np.full(len(users), columns.number(given["rating"]))
+        raw = {"user": users} | {role: columns.plain(it) for role, it in given.items() if it is not None}
+        ops = columns.as_list(raw["op"]) if "op" in raw else np.full(len(users), op, np.uint8)
+        items, ratings, timestamps = map(raw.get, ("item", "rating", "timestamp"))
         with self._population.lock:
-            ops, received = np.full(len(users), op, np.uint8), self._clock.advance(len(users))
+            received = self._clock.advance(len(users))
             checked, reasons = checks.check(users, items, ratings, timestamps, ops, received=received)
             if checked.size < len(users):
                 row = int(np.flatnonzero(reasons)[0])
-                raise ValueError(f"row {row}: {Reason(int(reasons[row])).text}; no row was applied")
+                reason = Reason(int(reasons[row]))
+                fault = with_value(reason.text, reason, raw, row)
+                raise ValueError(f"row {row}: {fault}; no row was applied")
             self._waiting.add(checked)
             if is_ample(self._waiting):
                 self.flush()
@@ -157,3 +212,22 @@ class Model(Queries):
         if any(name and due != key for name, due, key in owners):
             raise FormatError("a sketch record is damaged: it is stored under another user's key")
         self._store.put(change)
+
+
+def _by_role(users: Column, items: Column | None, **more: Column | None) -> dict[str, Column | None]:
+    """The columns that were given. Without items, `users` is a dataframe, which supplies the others."""
+    if items is not None:
+        return {"user": users, "item": items, **more}
+    if (named := columns_of(users, "user", "item")) is None:
+        raise TypeError("expected a dataframe, or columns of users and items")
+    given = {"user": None, "item": None, **more}
+    return {role: named.get(role) if column is None else column for role, column in given.items()}
+
+
+def _directory_reader() -> Any:
+    """The library knows nothing of RocksDB, so the service offers this as an entry point."""
+    from importlib.metadata import entry_points
+
+    for offered in entry_points(group="sketchcf.readers", name="directory"):
+        return offered.load()
+    raise ImportError("a state directory can be read only where sketchcf is installed; pip install it again")

@@ -1,10 +1,10 @@
 """The questions that sketches answer, the same for a `Model`, a state directory and a worker."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -27,6 +27,7 @@ from sketchcf.results import (
     MAX_LISTED_ITEMS,
     MAX_RECOMMENDATIONS,
     MAX_SEEDS,
+    History,
     Lift,
     Lookalike,
     Neighbor,
@@ -38,6 +39,7 @@ from sketchcf.results import (
     Similarity,
     UnknownUserError,
     Weight,
+    pairs_in,
 )
 from sketchcf.settings import MAX_NEIGHBORS, Ranking, require_choice, require_range
 from sketchcf.similarity.estimates import NOBODY, cosine_and_hamming
@@ -46,7 +48,6 @@ from sketchcf.similarity.listing import as_lists, as_records
 from sketchcf.sketch.sketches import Sketches
 
 type Id = str | int
-type History = Mapping[Any, float] | Iterable[tuple[Id, float]]
 
 # Users searched under one hold of the lock, and with one table of results in memory.
 _BATCH = 16_384
@@ -60,9 +61,7 @@ def _at_most(column: Column, most: int, what: str) -> Column:
 
 
 def _history_columns(history: History) -> tuple[IdColumn, Array]:
-    pairs = _at_most(
-        history.items() if isinstance(history, Mapping) else history, MAX_LISTED_ITEMS, "history"
-    )
+    pairs = _at_most(pairs_in(history), MAX_LISTED_ITEMS, "history")
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise ValueError("history must map items to ratings, or be a list of (item, rating) pairs")
     items = names_of([item for item, _ in pairs], "item")
@@ -242,7 +241,8 @@ class Queries:
     ) -> list[Recommendation]:
         """Up to n items that the user has not rated, best first.
 
-        `history` gives ratings that are not stored, oldest first, in place of `user` or after theirs.
+        `history` gives ratings that are not stored, oldest first, in place of `user` or after theirs: a
+        mapping or pandas Series from items to ratings, a list of pairs, or a table of `item` and `rating`.
         Items must have all of `tags`, and be in `only`. Popular or trending items, labelled in `fallback`,
         fill the places that neighbors cannot: all of them for an unknown user.
         """

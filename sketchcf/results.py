@@ -1,14 +1,22 @@
 """What queries take and return. This imports no kernels, so that a remote client starts quickly."""
 
-from typing import Annotated, Literal
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 Weight = Literal["kendall", "spearman", "fit"]
 Resemblance = Literal["common", "nearest"]
 Order = Literal["votes", "rating", "recent"]
-Fallback = Literal["popular", "trending"] | None
+# Why a prediction is only the baseline, and what put an item in a list if no neighbor did.
+# They are not Literals, for which Polars would guess a column's type from its first rows.
+Baseline = Annotated[
+    str, msgspec.Meta(extra_json_schema={"enum": ["unknown-user", "unknown-item", "no-support"]})
+]
+Fallback = Annotated[str, msgspec.Meta(extra_json_schema={"enum": ["popular", "trending"]})] | None
 type Interval = tuple[float, float]
+type History = Mapping[Any, float] | Iterable[tuple[Any, float]]  # or a pandas Series, or a dataframe
 
 MAX_RECOMMENDATIONS = 1000
 MAX_EXPLAINED = 100  # recommendations with `because`
@@ -30,6 +38,32 @@ class ShardUnavailable(Exception):
     """Nothing is computed from only some of the shards."""
 
 
+def columns_of(table: Any, *required: str) -> dict[str, Any] | None:
+    """A pandas, Polars or Arrow table's columns by name, or None for anything else."""
+    listing = next((it for it in ("column_names", "columns") if hasattr(type(table), it)), None)
+    if listing is None:
+        return None
+    names = list(getattr(table, listing))
+    for name in required:
+        if name not in names:
+            raise ValueError(f"the dataframe has no column {name!r}, only {names[:20]}; rename one")
+    return {name: table[name] for name in names}
+
+
+def pairs_in(history: History) -> Iterable[Any]:
+    """Its items, each with its rating."""
+    if named := columns_of(history, "item", "rating"):
+        both = named["item"], named["rating"]
+        return zip(*(it.to_pylist() if hasattr(it, "to_pylist") else it for it in both), strict=True)
+    return history.items() if hasattr(history, "items") else history
+
+
+def _row[Row](kind: type[Row]) -> type[Row]:
+    """pandas and Polars make columns of a dataclass's fields. This only lists them, at no cost."""
+    return dataclasses.dataclass(init=False, repr=False, eq=False, match_args=False)(kind)
+
+
+@_row
 class Likeness(msgspec.Struct, frozen=True, gc=False):
     """A neighbor as it is published. A correlation is None under two shared items or constant ratings."""
 
@@ -41,11 +75,13 @@ class Likeness(msgspec.Struct, frozen=True, gc=False):
     exact: bool  # neither sketch has dropped an item
 
 
+@_row
 class Neighbor(Likeness, frozen=True, gc=False):
     cosine: float
     hamming: float  # items that just one of the two has rated
 
 
+@_row
 class Similarity(Neighbor, frozen=True, gc=False):
     """Two users compared. `user` is the second. An interval holds the full lists' value 95% of the time."""
 
@@ -55,6 +91,7 @@ class Similarity(Neighbor, frozen=True, gc=False):
     kendall_interval: Interval | None
 
 
+@_row
 class NeighborList(msgspec.Struct, frozen=True, gc=False):
     """An output record."""
 
@@ -74,14 +111,16 @@ class Pair(msgspec.Struct, frozen=True, gc=False):
     exact: bool
 
 
+@_row
 class Prediction(msgspec.Struct, frozen=True, gc=False):
     user: str
     item: str
     rating: float
     support: int  # other raters of the item who had weight
-    fallback: Literal["unknown-user", "unknown-item", "no-support"] | None  # why it is only the baseline
+    fallback: Baseline | None
 
 
+@_row
 class Recommendation(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """The score runs from 0 to 1 and orders one list, or it is a predicted rating."""
 
@@ -101,12 +140,14 @@ class CatalogEntry(msgspec.Struct, frozen=True):
     hidden: bool | None = None
 
 
+@_row
 class Lookalike(msgspec.Struct, frozen=True, gc=False):
     user: str
     score: float  # about how many times as likely as the average user to be a seed; by "nearest", Jaccard
     seed: str  # the nearest one
 
 
+@_row
 class Lift(msgspec.Struct, frozen=True, gc=False):
     """How well an audience that is built from most of the seeds finds the others."""
 

@@ -2,7 +2,7 @@
 
 import math
 import ssl
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Self
 
 import httpx
@@ -10,6 +10,7 @@ import msgspec
 
 from sketchcf.results import (
     MAX_RECOMMENDATIONS,
+    History,
     Lift,
     Lookalike,
     Neighbor,
@@ -21,6 +22,7 @@ from sketchcf.results import (
     Similarity,
     UnknownUserError,
     Weight,
+    pairs_in,
 )
 from sketchcf.settings import MAX_NEIGHBORS, Ranking, require_range
 from stream.api.messages import MAX_BATCH_ROWS, Problem, Rated, Status
@@ -44,9 +46,8 @@ def _ids(values: Iterable[Any]) -> list[str]:
     return list(map(_id, values))
 
 
-def _history(history: Mapping[Any, float] | Iterable[tuple[Any, float]]) -> list[Rated]:
-    pairs = history.items() if isinstance(history, Mapping) else history
-    ratings = [Rated(_id(item), float(rating)) for item, rating in pairs]
+def _history(history: History) -> list[Rated]:
+    ratings = [Rated(_id(item), float(rating)) for item, rating in pairs_in(history)]
     for it in ratings:
         if not math.isfinite(it.rating):
             raise ValueError(f"the rating of item {it.item!r} in the history is not a finite number")
@@ -149,7 +150,7 @@ class RemoteQueries:
         *,
         by: Order = "votes",
         exclude: Iterable[Any] = (),
-        history: Mapping[Any, float] | Iterable[tuple[Any, float]] | None = None,
+        history: History | None = None,
         tags: Iterable[str] = (),
         only: Iterable[Any] | None = None,
         because: bool = False,

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
 
-from sketchcf.events import ReadingClock
+from sketchcf.events import ReadingClock, shown
 from sketchcf.results import MAX_SEEDS
 from stream.errors import StreamError
 from stream.input.files.blocks import Block, read_blocks
@@ -14,7 +14,6 @@ from stream.input.files.dialects import Dialect
 from stream.input.files.headers import roles_named
 from stream.input.files.layout import MAX_TITLE_LINES
 from stream.input.files.settings import FileSettings
-from stream.input.formats.rules import shown
 from stream.input.formats.settings import FormatSettings
 
 

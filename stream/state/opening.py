@@ -1,15 +1,16 @@
-"""The three ways to open a state directory."""
+"""The ways to open a state directory."""
 
 import errno
 import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from sketchcf.events import IdColumn, ids
 from sketchcf.settings import SearchSettings, SketchSettings
+from sketchcf.sketch import SLICE
 from stream.errors import StreamError
 from stream.state.manifest import Manifest, read_manifest, require_usable
 from stream.state.state import State
@@ -22,6 +23,24 @@ def open_for_queries(
     directory: Path, hash_key: str, search: SearchSettings, only: list[str] | None = None
 ) -> State:
     """The sketches as they are now, or `only` some users'. A worker or `ingest` may be writing meanwhile."""
+    manifest, store, settings = _open_to_read(directory, hash_key)
+    return _loaded(
+        State(directory, manifest, store, settings, search), only=ids(only).values if only else None
+    )
+
+
+def copy_sketches(directory: Path, hash_key: str) -> tuple[SketchSettings, list[tuple[bytes, bytes | None]]]:
+    """The settings, and every record with its key. It serves the library, and so raises ValueError."""
+    try:
+        manifest, store, settings = _open_to_read(directory, hash_key)
+        with closing(store):
+            scans = (store.scan(sketches_prefix(number), SLICE) for number in manifest.sharding.kept)
+            return settings, [record for scan in scans for some in scan for record in some.items()]
+    except StreamError as error:
+        raise ValueError(str(error)) from None
+
+
+def _open_to_read(directory: Path, hash_key: str) -> tuple[Manifest, Store, SketchSettings]:
     manifest = read_manifest(directory)
     if manifest is None:
         raise StreamError(f"{directory} is not a state directory; `sketchcf ingest` or a worker makes one")
@@ -34,13 +53,8 @@ def open_for_queries(
     manifest.require_settings(settings, directory)
     for _ in range(3):
         with suppress(DamagedStore):  # a writer may have replaced a file during the opening
-            store = Store(directory, writable=False)
-            break
-    else:
-        store = Store(directory, writable=False)
-    return _loaded(
-        State(directory, manifest, store, settings, search), only=ids(only).values if only else None
-    )
+            return manifest, Store(directory, writable=False), settings
+    return manifest, Store(directory, writable=False), settings
 
 
 def open_for_ingest(directory: Path, sketch: SketchSettings, search: SearchSettings) -> State:

@@ -8,9 +8,11 @@ from contextlib import closing
 import httpx
 import msgspec
 import numpy as np
+import pandas as pd
 import pytest
 
 from scripts.broker import free_port
+from sketchcf import Model
 from sketchcf.results import UnknownUserError
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.api import routes
@@ -52,6 +54,7 @@ QUESTIONS = {
     "recent, for a user and a history in its order": lambda it: it.recommend(
         5, by="recent", history=[(30, 5), (2, 4), (11, 5), (30, 3)], because=True
     ),
+    "a Series as the history": lambda it: it.recommend(history=pd.Series({30: 5, 2: 4.5})),
     "tags": lambda it: it.recommend(5, tags=np.array(["even", "a/b &c"])),
     "only": lambda it: [it.recommend(5, only=only) for only in (range(100, 140), [])],
     "recommend to more users than one request holds": lambda it: it.recommend_many(
@@ -75,6 +78,18 @@ def test_the_client_answers_as_the_state_does(local, remote, ask):
 
 def test_the_client_has_every_query(local, remote):
     assert {name for name in dir(local) if not name.startswith("_")} - set(dir(remote)) == {"use_catalog"}
+
+
+def test_a_model_copies_a_state_directory_that_is_in_use(local, server, served_state, tmp_path):
+    model = Model.load(served_state, threads=1)
+    assert sorted(model.users()) == sorted(local.users())
+    assert model.neighbor_records(ODD_IDS) == local.neighbor_records(ODD_IDS)
+    model.erase([1])
+    assert (1 in model, 1 in Model.load(served_state)) == (False, True)
+    with pytest.raises(ValueError, match="hash-key differs"):
+        Model.load(served_state, "another key")
+    with pytest.raises(ValueError, match="is not a state directory"):
+        Model.load(tmp_path)
 
 
 def test_a_url_narrows_as_a_body_does(local, http):

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from sketchcf.events import shown
 from stream.errors import StreamError
 from stream.input.files.settings import FileSettings
 from stream.input.files.spellings import is_date
-from stream.input.formats.rules import shown
 from stream.input.formats.settings import FormatSettings
 
 _USERS = "user customer member visitor reviewer account client reader"

@@ -10,13 +10,12 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import takewhile
 
-from sketchcf.events import number
+from sketchcf.events import number, shown
 from stream.errors import StreamError
 from stream.input.files.blocks import Block
 from stream.input.files.dialects import Dialect
 from stream.input.files.headers import refuse_unread_dates, require_columns, roles_named
 from stream.input.files.settings import FileSettings
-from stream.input.formats.rules import shown
 from stream.input.formats.settings import FormatSettings
 
 MAX_TITLE_LINES = 50

@@ -14,11 +14,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sketchcf.events import Reason
+from sketchcf.events import Reason, shown
 from sketchcf.kernels import Array
 from stream.input.decoded import Decoded
 from stream.input.formats.records import JSON_ERRORS, Parsed, Refused, load_json, parse_each
-from stream.input.formats.rules import FieldRules, shown
+from stream.input.formats.rules import FieldRules
 from stream.input.formats.settings import FormatSettings
 from stream.input.formats.shape import Shape
 from stream.input.formats.table_rows import day, decimal, read_bare, scaled_decimal

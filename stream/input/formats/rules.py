@@ -1,26 +1,16 @@
 """Where every format ends: columns of raw values become checked events, and messages for the rest."""
 
-import reprlib
 from collections.abc import Iterable, Mapping
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from sketchcf.events import CODES, RATE, Reason, as_list, check, is_blank, plain
+from sketchcf.events import CODES, RATE, Reason, as_list, check, is_blank, plain, shown, with_value
 from sketchcf.kernels import Array
 from stream.input.decoded import Decoded, Rejection
 from stream.input.formats.settings import FormatSettings, Meaning
 
 _OP_CODES = {None: RATE, "": RATE} | CODES
-_MISSING = (Reason.MISSING_USER, Reason.MISSING_ITEM, Reason.MISSING_RATING)
-_SHORT = reprlib.Repr()
-_SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 2, 60, 60
-
-
-def shown(value: Any) -> str:
-    """A user's value for a message: short, and on one line."""
-    return str(value)[:60] if isinstance(value, Decimal) else _SHORT.repr(value)
 
 
 class FieldRules:
@@ -74,14 +64,10 @@ class FieldRules:
 
     def _explain(self, reason: Reason, raw: Mapping[str, Any], row: int) -> str:
         role, _, fault = reason.text.partition(" ")
-        message = f"{self._names.get(role, role)} {fault}"
-        if reason in _MISSING or raw.get(role) is None:
-            return message
-        value = as_list(plain(raw[role][row : row + 1]))[0]
         if reason == Reason.BAD_RATING and self._bounds:
             low, high = self._bounds
-            message = f"{self._names.get(role, role)} is not a number within --rating-range {low:g}..{high:g}"
-        return f"{message}: {shown(value)}"
+            fault = f"is not a number within --rating-range {low:g}..{high:g}"
+        return with_value(f"{self._names.get(role, role)} {fault}", reason, raw, row)
 
     def _by_event_type(
         self, raw: Mapping[str, Any], positions: Array

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from sketchcf.events import shown
 from stream.input.formats.records import Refused
-from stream.input.formats.rules import shown
 from stream.input.formats.settings import path_of
 
 # Field names, each leading to more of them or to the role of its value.
