@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sketchcf.model import Model
     from sketchcf.results import (
+        HeldRating,
+        Holdings,
         Lift,
         Lookalike,
         Neighbor,
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     __version__: str
 
 __all__ = [
+    "HeldRating",
+    "Holdings",
     "Lift",
     "LinearFunctions",
     "Lookalike",

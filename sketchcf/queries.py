@@ -1,7 +1,7 @@
 """The questions that sketches answer, the same for a `Model`, a state directory and a worker."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from itertools import chain
 from typing import NamedTuple, Self
@@ -28,6 +28,7 @@ from sketchcf.results import (
     MAX_RECOMMENDATIONS,
     MAX_SEEDS,
     History,
+    Holdings,
     Lift,
     Lookalike,
     Neighbor,
@@ -45,6 +46,7 @@ from sketchcf.settings import MAX_NEIGHBORS, Ranking, require_choice, require_ra
 from sketchcf.similarity.estimates import NOBODY, cosine_and_hamming
 from sketchcf.similarity.intervals import jaccard_interval, kendall_interval
 from sketchcf.similarity.listing import as_lists, as_records
+from sketchcf.sketch.contents import count_dropped, head_time, held_ratings
 from sketchcf.sketch.sketches import Sketches
 
 type Id = str | int
@@ -208,6 +210,26 @@ class Queries:
             return as_records(numbers, estimates, population.users.ids)
 
         return self._search(users, n, rank_by, describe)
+
+    def show(self, user: Id, n: int = 20, rank_by: Ranking = "jaccard") -> Holdings:
+        """All that is held on a user, with their n neighbors. Raises KeyError if that is nothing."""
+        name, neighbors = names_of([user], "user"), []
+        with suppress(UnknownUserError):  # one without a rating may still have a record
+            neighbors = self.neighbor_records([user], n, rank_by)[0].neighbors
+        with self._reading() as population:
+            sketch, (number,) = self._sketches_in(population)(name), population.find(name)
+            held = Holdings(
+                name.to_text()[0],
+                held_ratings(sketch, population.items),
+                neighbors,
+                size=0.0 if number == NOBODY else float(population.profiles.heads["size"][number]),
+                dropped=count_dropped(sketch) if population.sketch_settings.seen_filter else None,
+                newest=head_time(sketch, "newest"),
+                erased=head_time(sketch, "mark"),
+            )
+        if not held.ratings and not held.erased:
+            raise UnknownUserError(held.user)
+        return held
 
     def predict(self, user: Id, item: Id, weight: Weight = "kendall") -> Prediction:
         """The rating that the user would give, from the item's raters weighted by rank correlation.

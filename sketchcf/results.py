@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -97,6 +98,25 @@ class NeighborList(msgspec.Struct, frozen=True, gc=False):
 
     user: str
     neighbors: list[Likeness]
+
+
+@_row
+class HeldRating(msgspec.Struct, frozen=True, gc=False):
+    item: str
+    rating: float | None  # None if it was taken back
+    time: datetime
+
+
+class Holdings(msgspec.Struct, frozen=True, gc=False):
+    """All that is held on a user."""
+
+    user: str
+    ratings: list[HeldRating]  # oldest first
+    neighbors: list[Likeness]
+    size: float  # how many items they have rated, estimated
+    dropped: int | None  # items of which only a few bits of hash are left; None without a seen filter
+    newest: datetime | None  # the time of their latest event
+    erased: datetime | None  # events up to this time are erased
 
 
 class Pair(msgspec.Struct, frozen=True, gc=False):

@@ -40,6 +40,12 @@ class Change(NamedTuple):
     ignored: int = 0  # events that an erase mark dropped
 
 
+class Stored(Sketches):
+    """As queries read them. An item that is not in use has no number, so only this tells its ID."""
+
+    item_ids: IdColumn  # one for each entry
+
+
 class Sketcher:
     def __init__(self, settings: SketchSettings) -> None:
         self.rules = Rules.of(settings)
@@ -91,7 +97,7 @@ class Sketcher:
     def decode(self, stored: Sequence[bytes | None]) -> Sketches:
         return records.decode(stored, self.items, self._number, self.rules)
 
-    def stored(self, users: IdColumn, fetch: Fetch) -> Sketches:
+    def stored(self, users: IdColumn, fetch: Fetch) -> Stored:
         """For queries, which must not add to the items. An item that is not in use is NO_ITEM."""
         sketches, names = records.unpack(fetch(self.keys_of(users.to_bytes())), self.rules)
         numbers = self.items.find(names)
@@ -99,7 +105,9 @@ class Sketcher:
         if len(unknown):
             hashes[unknown] = self.items.hash(names.take(unknown).to_bytes())
         records.attach_items(sketches, numbers, hashes)
-        return sketches
+        stored = Stored(*sketches)
+        stored.item_ids = names
+        return stored
 
     def _number(self, names: IdColumn) -> Array:
         with self.lock:

@@ -11,6 +11,7 @@ import msgspec
 from sketchcf.results import (
     MAX_RECOMMENDATIONS,
     History,
+    Holdings,
     Lift,
     Lookalike,
     Neighbor,
@@ -128,6 +129,9 @@ class RemoteQueries:
         self, users: Iterable[Any], n: int = 20, rank_by: Ranking = "jaccard"
     ) -> list[NeighborList]:
         return self._search("neighbors", list[NeighborList], users, n, rank_by)
+
+    def show(self, user: str | int, n: int = 20, rank_by: Ranking = "jaccard") -> Holdings:
+        return self._ask("GET", "show", Holdings, user=_id(user), n=n, rank_by=rank_by)
 
     def predict(self, user: str | int, item: str | int, weight: Weight = "kendall") -> Prediction:
         return self._ask("GET", "predict", Prediction, user=_id(user), item=_id(item), weight=weight)

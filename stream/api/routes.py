@@ -21,6 +21,7 @@ from sketchcf.results import (
     MAX_LOOKALIKES,
     MAX_RECOMMENDATIONS,
     MAX_SEEDS,
+    Holdings,
     Lift,
     Lookalike,
     Neighbor,
@@ -249,6 +250,12 @@ def lookalike_lift(
     """How well such an audience finds a fifth of the seeds from the rest. Null for under five seeds."""
     _limit_audience(queries, n)
     return queries.lookalike_lift(seeds, n, by=by, skip_unknown=skip_unknown)
+
+
+@_route("GET", "/v1/show")
+def show(queries: Queries, user: UrlId, n: NeighborCount = 20, rank_by: Ranking = "jaccard") -> Holdings:
+    """All that is held on a user: their items, ratings and times, their list, and what was dropped."""
+    return queries.show(user, n, rank_by)
 
 
 @_route("GET", "/v1/users", bulk=True)

@@ -44,10 +44,13 @@ def _show(results: Any, rows: Sequence[msgspec.Struct], as_json: bool, if_none: 
         click.echo(if_none, err=True)
 
 
+def _about_a_user(command: Command) -> Command:
+    rank_by = choice_option("--rank-by", Ranking, "Overlap, or correlation among the best 10n by overlap.")
+    return click.argument("user")(count_option(20, MAX_NEIGHBORS)(rank_by(command)))
+
+
 @_query
-@click.argument("user")
-@count_option(20, MAX_NEIGHBORS)
-@choice_option("--rank-by", Ranking, "Overlap, or correlation among the best 10n by overlap.")
+@_about_a_user
 def neighbors(source: SourceSettings, as_json: bool, user: str, **options: Any) -> None:
     """List the users most like USER."""
     with asking(source) as queries:
@@ -185,6 +188,22 @@ def lookalikes(
         _show(found, found, as_json, "No lookalikes: no other user was found to share an item.")
     if measured:
         _report_lift(measured)
+
+
+@_query
+@_about_a_user
+def show(source: SourceSettings, as_json: bool, user: str, **options: Any) -> None:
+    """Print all that is held on USER: items, ratings, times, their list, and what was dropped."""
+    with asking(source) as queries:
+        found = queries.show(user, **options)
+    if as_json:
+        print_json(found)
+        return
+    summary = found.user, len(found.ratings), found.dropped, round(found.size), found.newest, found.erased
+    print_table(("user", "held", "dropped", "size", "newest", "erased"), [summary])
+    for rows in filter(None, (found.ratings, found.neighbors)):
+        click.echo()
+        print_structs(rows)
 
 
 def _read_seeds(path: str | None, column: str | None, encoding: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Results on standard output, as a table or as JSON."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 import click
@@ -22,6 +23,8 @@ def cell(value: Any) -> str:
         return "-"
     if isinstance(value, tuple):
         return ", ".join(map(printable, value))
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
@@ -43,7 +46,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         cells = [heading, *map(cell, values)]
         width, is_text = (
             max(map(cell_len, cells)),
-            any(isinstance(value, str | bool | tuple) for value in values),
+            any(isinstance(value, str | bool | tuple | datetime) for value in values),
         )
         padded = ((text, " " * (width - cell_len(text))) for text in cells)
         columns.append([text + padding if is_text else padding + text for text, padding in padded])

@@ -86,6 +86,7 @@ def _ask(queries: Queries) -> None:
     users = queries.users()
     queries.neighbors_many(users, rank_by="kendall")
     queries.neighbor_records(users[:1])
+    queries.show(users[0])
     for item in "abc":
         queries.similar_items(item)
     for order in get_args(Order):

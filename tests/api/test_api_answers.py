@@ -4,12 +4,14 @@ import json
 import subprocess
 import sys
 from contextlib import closing
+from datetime import datetime
 
 import httpx
 import msgspec
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 from scripts.broker import free_port
 from sketchcf import Model
@@ -17,6 +19,7 @@ from sketchcf.results import UnknownUserError
 from sketchcf.settings import SearchSettings, SketchSettings
 from stream.api import routes
 from stream.api.client import RemoteQueries
+from stream.cli import sketchcf
 from stream.input.catalog import read_catalog
 from stream.state.opening import open_for_queries
 from tests.api.support import ODD_IDS, TOKEN, ingest, serving, with_token
@@ -44,6 +47,7 @@ QUESTIONS = {
     "neighbors": lambda it: it.neighbors(7, 5, "kendall"),
     "more users than one request holds": lambda it: it.neighbors_many(np.arange(200), 1000),
     "records": lambda it: it.neighbor_records(ODD_IDS, 3),
+    "show": lambda it: [it.show(name, 3, "kendall") for name in [*ODD_IDS, 7]],
     "predict": lambda it: [it.predict(name, name, "spearman") for name in [*ODD_IDS, "nobody"]],
     "more pairs than one request holds": lambda it: it.predict_many(
         np.arange(1200) % 210, np.arange(1200) % 310
@@ -145,6 +149,19 @@ def test_a_command_prints_the_same_from_a_url_without_loading_kernels(server, se
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "httpx" in imported
     assert not imported & {"numba", "numpy", "fastapi", "rocksdict"}
+
+
+def test_show_prints_users_text_as_text(local, served_state):
+    def printed(*options):
+        return CliRunner().invoke(sketchcf, ["show", "a\nb", "--state", str(served_state), *options]).stdout
+
+    held = local.show("a\nb", 2)
+    assert printed("--json", "-n", "2").encode() == msgspec.json.encode(held) + b"\n"
+    summary, ratings, neighbors = (table.splitlines()[1:] for table in printed("-n", "2").split("\n\n"))
+    assert summary[0].split()[:4] == ["a\\nb", "20", "0", "20"]
+    assert (len(ratings), len(neighbors)) == (20, 2)
+    assert ["\\x00", "1.000"] in [line.split()[:2] for line in ratings]
+    assert datetime.fromisoformat(ratings[0].split()[-1]) == held.ratings[0].time
 
 
 def test_a_command_names_what_went_wrong(server):

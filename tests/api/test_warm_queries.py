@@ -48,6 +48,7 @@ def ask_everything(queries):
         queries.neighbor_records([1], rank_by=rank_by)
     for user in range(1, 12):
         queries.similarity(0, user)
+        queries.show(user, rank_by="kendall")
     for by in get_args(Resemblance):
         for seeds in [1], range(100):
             queries.lookalikes(seeds, "10%", by=by)
