@@ -9,6 +9,7 @@ Cut short anywhere, it can be run again. A worker then drops the partitions that
 own, and reads the new ones from the sketches topic.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -28,7 +29,7 @@ def reshard(cluster: Cluster, names: TopicSettings) -> int:
     before = settings_topic.shard_counts[-1]
     if before != names.shards:
         owners = [settings_topic.owner_group(shard) for shard in range(before)]
-        _require_stopped(cluster, [names.intake_group, *owners])
+        require_stopped(cluster, [names.intake_group, *owners])
         _make_topics(cluster, names, settings_topic)
         # These answer only once the workers' last transactions have ended.
         intake, *others = (
@@ -39,13 +40,18 @@ def reshard(cluster: Cluster, names: TopicSettings) -> int:
             ProgressLog(cluster, names, settings_topic).preserve(committed)
         settings_topic.append(Resharding(names.shards, format=VERSION))
         # A worker that has started meanwhile stops when it sees that record.
-        patiently(lambda: _require_stopped(cluster, owners, Unreachable))
-    earlier = [replace(names, shards=it) for it in set(settings_topic.shard_counts) - {1, names.shards}]
-    cluster.delete_topics([topic for it in earlier for topic in (it.exchange, it.slots)])
+        patiently(lambda: require_stopped(cluster, owners, Unreachable))
+    cluster.delete_topics(topics_between_shards(names, set(settings_topic.shard_counts) - {names.shards}))
     return before
 
 
-def _require_stopped(cluster: Cluster, groups: list[str], error: type[StreamError] = StreamError) -> None:
+def topics_between_shards(names: TopicSettings, counts: Iterable[int]) -> list[str]:
+    """For each of these numbers of shards."""
+    sharded = [replace(names, shards=it) for it in counts if it > 1]
+    return [topic for it in sharded for topic in (it.exchange, it.slots)]
+
+
+def require_stopped(cluster: Cluster, groups: list[str], error: type[StreamError] = StreamError) -> None:
     if any(patiently(lambda: [cluster.group_members(group) for group in groups])):
         raise error("a worker is still running, or was killed in the last 10 seconds; stop all and repeat")
 

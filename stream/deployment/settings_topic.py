@@ -91,7 +91,17 @@ class SettingsTopic:
 
     def owner_group(self, shard: int) -> str:
         """The group of a shard's workers. Each resharding has new ones, which no earlier offsets mislead."""
-        return self._group if self.shard_counts == [1] else f"{self._group}-{len(self.shard_counts)}-{shard}"
+        return self._group_under(self.shard_counts, shard)
+
+    def every_owner_group(self) -> list[str]:
+        """Those from before each resharding too."""
+        counts = self.shard_counts
+        return [
+            self._group_under(counts[: at + 1], it) for at, count in enumerate(counts) for it in range(count)
+        ]
+
+    def _group_under(self, shard_counts: list[int], shard: int) -> str:
+        return self._group if shard_counts == [1] else f"{self._group}-{len(shard_counts)}-{shard}"
 
     def has_grown(self) -> bool:
         """A quick look, for a running worker. Raises Unreachable."""

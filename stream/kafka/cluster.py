@@ -10,6 +10,7 @@ from typing import Any
 
 from confluent_kafka import (
     Consumer,
+    ConsumerGroupState,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
@@ -186,9 +187,21 @@ class Cluster:
         return {(it.topic, it.partition): it for it in listed}
 
     def group_members(self, group: str) -> list[MemberDescription]:
-        asked = self.admin.describe_consumer_groups([group], request_timeout=PATIENCE)
-        found = self.answer(asked[group], f"describe the group {group}", KafkaError.GROUP_ID_NOT_FOUND)
+        found = self._describe_group(group)
         return found.members if found else []
+
+    def has_group(self, group: str) -> bool:
+        found = self._describe_group(group)
+        return found is not None and found.state != ConsumerGroupState.DEAD
+
+    def _describe_group(self, group: str) -> Any:
+        asked = self.admin.describe_consumer_groups([group], request_timeout=PATIENCE)
+        return self.answer(asked[group], f"describe the group {group}", KafkaError.GROUP_ID_NOT_FOUND)
+
+    def delete_group(self, group: str) -> None:
+        """If it exists. Kafka refuses while it has members."""
+        asked = self.admin.delete_consumer_groups([group], request_timeout=PATIENCE)
+        self.answer(asked[group], f"delete the group {group}", KafkaError.GROUP_ID_NOT_FOUND)
 
     def delete_topics(self, names: list[str]) -> None:
         """Those that exist."""

@@ -18,6 +18,7 @@ from stream.errors import StreamError
 from stream.kafka.settings import ClusterSettings
 from tests.api.support import TOKEN, rating_events
 from tests.deploy.support import CHECKOUT
+from tests.operations.support import run
 from tests.support.broker import secure_listener, skip_outside_ci
 from tests.support.checks import lists_in
 from tests.support.pipeline import Pipeline, run_cli, wait_until
@@ -72,6 +73,14 @@ def grant_documented_acls(pipeline, heading):
     ]
     for granted in pipeline.admin.create_acls(acls).values():
         granted.result()
+
+
+def operate(pipeline, listener, *arguments):
+    """A command's JSON, with the workers' login."""
+    login = [f"--kafka-option={name}={it}" for name, it in listener.client_settings.items()]
+    return json.loads(
+        run(*arguments, "--brokers", listener.address, "--name", pipeline.name, *login, "--json").stdout
+    )
 
 
 def make_missing_topics(pipeline, *options):
@@ -141,6 +150,12 @@ def test_the_documented_acls_suffice_for_shards_resharding_and_export(secured, t
         assert "in place of 2" in resharded.stdout, resharded.stderr
         wait_until(lambda: not pipeline.partitions(f"{pipeline.name}-exchange-2"), "the old topic to go", 10)
         assert len(pipeline.partitions(f"{pipeline.name}-exchange-3")) == 3
+
+        with pytest.raises(StreamError, match="lists the ACLs"):
+            operate(pipeline, listener, "teardown", "--yes")
+        grant_documented_acls(pipeline, "For teardown")
+        fates = [it["fate"] for it in operate(pipeline, listener, "teardown", "--yes")]
+        assert fates == ["deleted"] * 11 + ["kept: input"]
 
 
 def test_a_wrong_password_gives_one_error_that_does_not_hold_it(secured, tmp_path):
