@@ -27,6 +27,7 @@ _COMMANDS = {
     "export": "export",
     "evaluate": "evaluate",
     "status": "operating.status",
+    "erase": "operating.erase",
     "teardown": "operating.teardown",
     "topics": "worker",
     "resume-input": "worker",

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PARTITIONS = 12
 TOMBSTONE_SECONDS = 7 * 86_400
-_USUAL_MESSAGE_BYTES = 1_000_000
+USUAL_MESSAGE_BYTES = 1_000_000
 # Small segments keep the uncompacted part, which a new owner must read, short.
 _SEGMENT_BYTES = 64 * 2**20
 _EXCHANGE_MILLISECONDS = 60_000  # no question is worth answering after that
@@ -53,11 +53,11 @@ def plan_topics(
 
 def _room(record_bytes: int) -> dict[str, int]:
     needed = record_bytes + record_bytes // 100 + 4096  # for framing, and compression that does not pay
-    return {"max.message.bytes": needed} if needed > _USUAL_MESSAGE_BYTES else {}
+    return {"max.message.bytes": needed} if needed > USUAL_MESSAGE_BYTES else {}
 
 
 def largest_message(plans: list[TopicPlan]) -> int:
-    return max(int(str(plan.config.get("max.message.bytes", _USUAL_MESSAGE_BYTES))) for plan in plans)
+    return max(int(str(plan.config.get("max.message.bytes", USUAL_MESSAGE_BYTES))) for plan in plans)
 
 
 def check_topics(cluster: Cluster, plans: list[TopicPlan], found: dict[str, Topic], output: str) -> None:

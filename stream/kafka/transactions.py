@@ -108,6 +108,15 @@ class Transactions:
         self._is_open = False
         with self._failing_as(Aborted):
             self._repeat(self._producer.send_offsets_to_transaction, offsets, proof)
+        return self._finish()
+
+    def commit_alone(self, records: Records) -> Offsets:
+        """As `commit`, for a command, which is in no group. Only another user of its ID fences it."""
+        self.send(records)
+        self._is_open = False
+        return self._finish()
+
+    def _finish(self) -> Offsets:
         with self._failing_as(InDoubt):
             self._repeat(self._producer.commit_transaction)
         self.was_slow = time.monotonic() - self._began > _SLOW_SECONDS

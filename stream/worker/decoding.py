@@ -2,6 +2,7 @@
 
 import time
 import zlib
+from collections.abc import Sequence
 from operator import itemgetter
 
 import numpy as np
@@ -38,9 +39,13 @@ def _arrivals(messages: list[Message]) -> Array:
     topics = list(map(Message.topic, messages))
     if topics.count(topics[0]) == count:
         topics = topics[:1]
-    sources += [zlib.crc32(str(topic).encode()) for topic in topics]
     # A record without a time, or from a clock that is ahead, counts as arriving now.
-    return np.where((millis < 0) | (millis > now), now, millis) * 10**6 + 1 + sources % (TAGS - 1)
+    return np.where((millis < 0) | (millis > now), now, millis) * 10**6 + tags_of(topics, sources)
+
+
+def tags_of(topics: Sequence[str | None], partitions: Array) -> Array:
+    """For each input partition, what marks its times of arrival. One topic may stand for all."""
+    return 1 + (partitions + [zlib.crc32(str(topic).encode()) for topic in topics]) % (TAGS - 1)
 
 
 def count_outcomes(batch: IntakeBatch, metrics: Metrics) -> None:

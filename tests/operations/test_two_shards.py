@@ -15,12 +15,16 @@ def test_two_shards_from_start_to_teardown(brokers, tmp_path):
         shop.send(REVIEWS, partition=0)
         workers = shop.start_shards(2)
         shop.caught_up()
+        wait_until(lambda: len(shop.lists_from_pairs()) == 8, "the pairs")
         for worker in workers:
             held = shop.ask("show", "u3", "--url", worker.url("api"))
             assert sorted((it["item"], it["rating"]) for it in held["ratings"]) == [
                 (it["sku"], it["stars"]) for it in REVIEWS if it["actor"]["id"] == "u3"
             ]
             assert len(held["neighbors"]) == 7
+        assert shop.ask("erase", *(f"u{it}" for it in range(6)), "--wait")["stage"] == "published"
+        left = {user: [it["user"] for it in pairs] for user, pairs in shop.lists_from_pairs().items()}
+        assert left == {"u6": ["u7"], "u7": ["u6"]}
         tear_down(shop, workers)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from sketchcf.settings import duration_seconds
+from stream.cli.operating import seconds_of
 from stream.cli.options import option, options_of
 from stream.cli.tables import cell, json_option, print_json, print_structs, print_table
 from stream.kafka.settings import ClusterSettings, TopicSettings
@@ -22,10 +22,7 @@ _EXIT_STATUS = {"healthy": 0, "degraded": 3, "down": 4}
 @json_option
 def status(cluster: ClusterSettings, names: TopicSettings, max_wait: str, as_json: bool) -> int:
     """Say how a deployment is doing. Exits with 0 if it is healthy, 3 if degraded and 4 if down."""
-    try:
-        most_wait = duration_seconds("--max-wait", max_wait)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
+    most_wait = seconds_of("--max-wait", max_wait)
     from stream.operations.existing import Existing
     from stream.operations.status import examine
 
