@@ -28,6 +28,7 @@ _COMMANDS = {
     "evaluate": "evaluate",
     "status": "operating.status",
     "erase": "operating.erase",
+    "rejected": "operating.rejected",
     "teardown": "operating.teardown",
     "topics": "worker",
     "resume-input": "worker",

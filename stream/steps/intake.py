@@ -27,19 +27,42 @@ class Rejected(msgspec.Struct, kw_only=True):
     offset: int
     size: int | None
     value: str | None  # its start, with bytes that are not UTF-8 spelled as \xff
+    arrived: int | None = None  # Unix milliseconds, for a record of the input
+
+    @property
+    def whole(self) -> bytes | None:
+        """The original's value, if that is quoted in full and as it was."""
+        if self.value is None or self.size is None or self.size > QUOTED_BYTES:
+            return None
+        spelled = self.value.encode()
+        return spelled if len(spelled) == self.size else None  # spelling a byte out lengthens it
+
+
+def quoted(value: bytes | None) -> tuple[int | None, str | None]:
+    """A rejected record's `size` and `value`."""
+    if value is None:
+        return None, None
+    return len(value), value[:QUOTED_BYTES].decode(errors="backslashreplace")
 
 
 def rejected_record(
-    reason: Reason, message: str, source: tuple[str, int], offset: int, value: bytes | None
+    reason: Reason,
+    message: str,
+    source: tuple[str, int],
+    offset: int,
+    value: bytes | None,
+    arrived: int | None = None,
 ) -> bytes:
+    size, start = quoted(value)
     rejected = Rejected(
         reason=message[:QUOTED_BYTES].encode(errors="backslashreplace").decode(),
         code=reason.name.lower(),
         topic=source[0],
         partition=source[1],
         offset=offset,
-        size=None if value is None else len(value),
-        value=None if value is None else value[:QUOTED_BYTES].decode(errors="backslashreplace"),
+        size=size,
+        value=start,
+        arrived=arrived,
     )
     return msgspec.json.encode(rejected)
 

@@ -27,7 +27,8 @@ def decode_into(batch: IntakeBatch, messages: list[Message], decoder: Decoder) -
     for rejection in decoded.rejections:
         message = messages[rejection.position]
         source = partition_of(message), offset_of(message), message.value()
-        rejected.append(rejected_record(rejection.reason, rejection.message, *source))
+        arrived = int(received[rejection.position]) // 10**6
+        rejected.append(rejected_record(rejection.reason, rejection.message, *source, arrived))
     batch.add(decoded, len(messages), int(received.min()), rejected)
 
 

@@ -111,6 +111,7 @@ def test_the_documented_acls_suffice_on_topics_made_in_advance(secured, tmp_path
         assert worker.wait_ready().metrics()["catalog_up"]
         assert operate(pipeline, listener, "status")["verdict"] == "healthy"
         assert operate(pipeline, listener, "erase", "a/b", "--wait")["stage"] == "published"
+        assert operate(pipeline, listener, "rejected", "--replay")["still_rejected"] == 1
         consumer, events = pipeline.consumer(), pipeline.partitions(f"{pipeline.name}-events")[0]
         wait_until(
             lambda: consumer.get_watermark_offsets(events, 30)[0], "applied events to be deleted", pause=0.5
