@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from confluent_kafka import TopicPartition
@@ -21,7 +22,7 @@ from stream.kafka.cluster import (
 )
 from stream.kafka.reader import Reader
 from stream.kafka.settings import TopicSettings
-from stream.kafka.topics import DEFAULT_PARTITIONS, check_topics, largest_message, plan_topics
+from stream.kafka.topics import DEFAULT_PARTITIONS, check_topics, largest_message, plan_topics, stale_seconds
 from stream.kafka.transactions import Transactions
 from stream.observability.metrics import Metrics
 from stream.settings import ListSettings
@@ -61,7 +62,10 @@ class Deployment:
             self.topics |= cluster.describe([*shared, names.progress])
             self._check_record(self.settings_topic.record, sketch)
         self.topics |= cluster.create(plan for plan in plans if plan.name not in self.topics)
-        check_topics(cluster, plans, self.topics, names.output)
+        # What the promises need, whatever the options have left out.
+        needed = plan_topics(replace(names, topic_option=()), sketch, lists, self.partitions, replicas)
+        configs = check_topics(cluster, needed, self.topics, names.output)
+        self.stale_seconds = stale_seconds(sketch, names.sketches, configs[names.sketches])
         if not self.settings_topic.record:
             self._check_record(self._record(sketch), sketch)
         self.owner_group = self.settings_topic.owner_group(shard)

@@ -83,7 +83,7 @@ class TopicPlan:
     name: str
     partitions: int
     config: Mapping[str, object] = field(default_factory=dict)
-    replicas: int | None = None  # or the cluster's `usual_replicas`
+    replicas: int | None = None  # or the cluster's `usual_replicas`, with their `durability`
 
 
 def durability(replicas: int) -> dict[str, int]:
@@ -146,7 +146,8 @@ class Cluster:
         new = []
         for plan in plans:
             replicas = plan.replicas or self.usual_replicas
-            config = {key: str(it) for key, it in {**durability(replicas), **plan.config}.items()}
+            usual = {} if plan.replicas else durability(replicas)
+            config = {key: str(it) for key, it in {**usual, **plan.config}.items()}
             new.append(NewTopic(plan.name, plan.partitions, replicas, config=config))
         if not new:
             return {}
@@ -269,6 +270,8 @@ class Cluster:
             cause = f"Kafka could not {action}: {self._redacted(error.str())}"
             if error.code() == KafkaError.INVALID_REPLICATION_FACTOR:
                 raise StreamError(f"{cause} Start more brokers, or lower --replication-factor") from None
+            if error.code() in (KafkaError.INVALID_CONFIG, KafkaError.POLICY_VIOLATION):
+                raise StreamError(f"{cause}; a worker's --topic-option NAME= leaves a setting out") from None
             raise self._unreachable(cause) from None
 
     def _unreachable(self, cause: str) -> Unreachable:

@@ -30,6 +30,15 @@ _RESERVED = {
     "it would make topics with the wrong settings": "allow.auto.create.topics",
     "it would refuse or misplace sketchcf's own records": "message.max.bytes partitioner",
 }
+_TOPIC_ROLES = "output", "events", "sketches", "rejected", "settings", "progress", "exchange", "slots"
+_TOPIC_OPTION = re.compile(rf"(?:({'|'.join(_TOPIC_ROLES)}):)?({_PROPERTY_NAME.pattern})=(.*)")
+_RESERVED_FOR_TOPICS = {
+    "cleanup.policy": "records would be lost, or kept for ever",
+    "max.message.bytes": "it follows from --k and --neighbors",
+    **dict.fromkeys(
+        ("retention.ms", "retention.bytes"), "records could be lost; only `rejected:` may have it"
+    ),
+}
 
 
 def require_topic_name(option: str, name: str) -> None:
@@ -77,6 +86,19 @@ def _property(text: str, where: str) -> tuple[str, str]:
     return name, value
 
 
+def _topic_option(text: str) -> tuple[str, str, str]:
+    """The topic's role, which is empty for all, the setting and its value."""
+    if not (match := _TOPIC_OPTION.fullmatch(text.strip())):
+        roles = ", ".join(f"{it}:" for it in _TOPIC_ROLES)
+        raise ValueError(
+            f"--topic-option must be NAME=VALUE or NAME=, alone or after one of {roles} not {text!r}"
+        )
+    role, name, value = match.groups("")
+    if name in _RESERVED_FOR_TOPICS and not (role == "rejected" and name.startswith("retention.")):
+        raise ValueError(f"--topic-option cannot change {name}: {_RESERVED_FOR_TOPICS[name]}")
+    return role, name, value.strip()
+
+
 @dataclass(frozen=True)
 class TopicSettings:
     input: Annotated[tuple[str, ...], "Topic of rating events. Repeatable."] = ("ratings",)
@@ -95,6 +117,11 @@ class TopicSettings:
     replication_factor: Annotated[
         int | None, "Replicas of new topics.  [default: 3, or as many as there are brokers]"
     ] = None
+    topic_option: Annotated[
+        tuple[str, ...],
+        "For new topics: NAME=VALUE sets a setting, and NAME= leaves it out. "
+        "A prefix such as output: or sketches: picks one topic. Repeatable.",
+    ] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         inputs = [name.strip() for names in self.input for name in names.split(",")]
@@ -124,6 +151,13 @@ class TopicSettings:
         if self.replication_factor is not None:
             require_range("replication_factor", self.replication_factor, 1, 100)
         duration_seconds("compaction_lag", self.compaction_lag)
+        for text in self.topic_option:
+            _topic_option(text)
+
+    def options_for(self, topic: str) -> dict[str, str]:
+        """An empty value leaves the setting out. An option for this topic wins over one for all."""
+        options = sorted(map(_topic_option, self.topic_option), key=lambda it: bool(it[0]))
+        return {name: value for role, name, value in options if not role or getattr(self, role) == topic}
 
     @property
     def events(self) -> str:

@@ -1,6 +1,7 @@
 """The topics that a worker needs, and the check of ones that already exist."""
 
 import logging
+import math
 
 from sketchcf.events import MAX_ID_BYTES
 from sketchcf.settings import SketchSettings
@@ -14,6 +15,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PARTITIONS = 12
 TOMBSTONE_SECONDS = 7 * 86_400
+_USUAL_TOMBSTONE_MILLISECONDS, _LEAST_TOMBSTONE_SECONDS = 86_400_000, 3600
 USUAL_MESSAGE_BYTES = 1_000_000
 # Small segments keep the uncompacted part, which a new owner must read, short.
 _SEGMENT_BYTES = 64 * 2**20
@@ -48,7 +50,11 @@ def plan_topics(
         brief = min(roll, _EXCHANGE_MILLISECONDS)
         passing = {"cleanup.policy": "delete", "retention.ms": brief, **segments, "segment.ms": brief}
         topics += [(names.exchange, names.shards, passing), (names.slots, -(-partitions // names.shards), {})]
-    return [TopicPlan(name, count, config | durability(replicas), replicas) for name, count, config in topics]
+    plans = []
+    for name, count, config in topics:
+        chosen = {**config, **durability(replicas), **names.options_for(name)}
+        plans.append(TopicPlan(name, count, {key: it for key, it in chosen.items() if it != ""}, replicas))
+    return plans
 
 
 def _room(record_bytes: int) -> dict[str, int]:
@@ -60,7 +66,10 @@ def largest_message(plans: list[TopicPlan]) -> int:
     return max(int(str(plan.config.get("max.message.bytes", USUAL_MESSAGE_BYTES))) for plan in plans)
 
 
-def check_topics(cluster: Cluster, plans: list[TopicPlan], found: dict[str, Topic], output: str) -> None:
+def check_topics(
+    cluster: Cluster, plans: list[TopicPlan], found: dict[str, Topic], output: str
+) -> dict[str, dict[str, str]]:
+    """Returns each topic's settings."""
     configs = patiently(lambda: cluster.configs(plan.name for plan in plans))
     for plan in plans:
         config, partitions = configs[plan.name], found[plan.name].partitions
@@ -87,8 +96,22 @@ def check_topics(cluster: Cluster, plans: list[TopicPlan], found: dict[str, Topi
             except StreamError as error:  # only a list of the very longest IDs needs the room
                 log.warning(problem, extra={"cause": str(error)})
         for key in {"segment.ms", "max.compaction.lag.ms"} & plan.config.keys():
-            if int(config.get(key) or 0) > int(str(plan.config[key])):
+            if float(config.get(key) or math.inf) > int(str(plan.config[key])):
                 wanted = {"topic": plan.name, "setting": key, "wanted": plan.config[key]}
                 log.warning(
                     "erased records can stay in a topic for longer than --compaction-lag", extra=wanted
                 )
+    return configs
+
+
+def stale_seconds(sketch: SketchSettings, topic: str, config: dict[str, str]) -> float:
+    """How far behind the sketches topic a store may fall.
+
+    Under a window, users are removed by tombstones, which a store must read before Kafka drops them.
+    """
+    if not sketch.window:
+        return math.inf
+    kept = int(config.get("delete.retention.ms") or _USUAL_TOMBSTONE_MILLISECONDS) / 1000
+    if kept < _LEAST_TOMBSTONE_SECONDS:
+        raise StreamError(f"under --window, the topic {topic} needs a delete.retention.ms of an hour or more")
+    return 0.8 * min(kept, TOMBSTONE_SECONDS)

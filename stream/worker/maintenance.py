@@ -13,7 +13,6 @@ from stream.deployment.deployment import Deployment
 from stream.deployment.replication import Replication
 from stream.errors import StreamError
 from stream.kafka.cluster import Unreachable
-from stream.kafka.topics import TOMBSTONE_SECONDS
 from stream.kafka.transactions import Aborted, Transactions
 from stream.observability.metrics import Metrics
 from stream.state.state import State
@@ -21,8 +20,6 @@ from stream.state.store import StoreError
 
 log = logging.getLogger(__name__)
 
-# Under a window, users are removed by tombstones, which a store must read before Kafka drops them.
-STALE_SECONDS = 0.8 * TOMBSTONE_SECONDS
 _SYNC_SECONDS = 600
 _NOBODY = b"sketchcf-no-such-user-5d1c0e7a"
 _UNUSED_KEYS = {"lists": _NOBODY, "pairs": b'{"user":"%s","neighbor":"%s"}' % (_NOBODY, _NOBODY)}
@@ -92,8 +89,8 @@ class Maintenance:
         if not self._windowed:
             return
         age = time.time() - (self._store.synced_at() or time.time() - _SYNC_SECONDS - 1)
-        if age > STALE_SECONDS:
-            raise StreamError("this worker has been behind for days and may have missed removals; restart it")
+        if age > self._deployment.stale_seconds:
+            raise StreamError("this worker has long been behind and may have missed removals; restart it")
         if age > _SYNC_SECONDS and is_current:
             self._store.set_synced_at(int(time.time()))
 

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -25,7 +24,6 @@ from stream.state.manifest import Manifest
 from stream.state.opening import check_for_worker, open_for_worker
 from stream.steps.warm_up import warm_up
 from stream.worker.loop import Worker
-from stream.worker.maintenance import STALE_SECONDS
 from stream.worker.memory import keep_little_free_memory
 from stream.worker.scheduler import Tuning
 
@@ -71,7 +69,7 @@ def run_worker(
             Manifest.of(sketch, deployment.sharding, source),
             sketch,
             settings.search,
-            STALE_SECONDS if sketch.window else math.inf,
+            deployment.stale_seconds,
             functools.partial(status.restoring, "disk"),
         )
         closing.callback(state.close)
