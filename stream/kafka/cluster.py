@@ -32,6 +32,7 @@ from confluent_kafka.admin import (
 
 from stream.errors import StreamError
 from stream.kafka.settings import ClusterSettings
+from stream.kafka.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
@@ -111,6 +112,10 @@ class Cluster:
         """Connect, or raise a StreamError that says why not."""
         self._brokers = settings.brokers
         self.given = settings.client_config()
+        callback = settings.oauth_callback
+        self._tokens = (
+            None if callback is None else Tokens(callback, self.given.get("sasl.oauthbearer.config"))
+        )
         self._last_error: KafkaError | None = None
         self._connected = False
         self._warned_at = -float("inf")
@@ -296,6 +301,9 @@ class Cluster:
         self, kind: Callable[[dict[str, Any]], Client], config: Mapping[str, object]
     ) -> Client:
         defaults = _DEFAULTS | ({"log_level": 7} if "debug" in self.given else {"logger": _UNHEARD})
+        if self._tokens:
+            self._tokens.current()  # a client would wait 10 s for one, and then not say why there is none
+            defaults["oauth_cb"] = self._tokens.current
         try:
             return kind({**defaults, **config, **self.given, "error_cb": self.note})
         except (KafkaException, TypeError, ValueError) as error:
@@ -315,7 +323,8 @@ class Cluster:
         for name, value in self.given.items():
             if value and any(word in name for word in ("password", "secret", "pem", "passphrase", "config")):
                 text = text.replace(value, "[hidden]")
-        return text
+        token = self._tokens and self._tokens.last
+        return text.replace(token.value, "[hidden]") if token else text
 
 
 def patiently[Client](ask: Callable[[], Client], seconds: float = _FAILOVER_SECONDS) -> Client:

@@ -54,6 +54,9 @@ class ClusterSettings:
         tuple[str, ...],
         "NAME=VALUE for librdkafka. Repeatable. Also as SKETCHCF_KAFKA_SASL_PASSWORD and so on.",
     ] = field(default=(), repr=False)
+    oauth_callback: Annotated[
+        str | None, "FILE.py:FUNCTION or MODULE:FUNCTION that gives tokens for SASL/OAUTHBEARER."
+    ] = None
 
     def __post_init__(self) -> None:
         if not self.brokers.strip():
@@ -76,7 +79,20 @@ class ClusterSettings:
                 # librdkafka takes a topic's properties with this prefix too.
                 if name.removeprefix("topic.") in names.split():
                     raise StreamError(f"the Kafka setting {name} cannot be changed: {reason}")
+        if self.oauth_callback is not None:
+            _choose_oauth(config)
         return {**config, "bootstrap.servers": self.brokers, "allow.auto.create.topics": "false"}
+
+
+def _choose_oauth(config: dict[str, str]) -> None:
+    """librdkafka would pass over the callback under any other login."""
+    config.setdefault("security.protocol", "SASL_SSL")
+    mechanisms = {config.pop(it, "OAUTHBEARER") for it in ("sasl.mechanism", "sasl.mechanisms")}
+    if mechanisms != {"OAUTHBEARER"} or not config["security.protocol"].upper().startswith("SASL_"):
+        raise StreamError(
+            "--oauth-callback needs sasl.mechanism=OAUTHBEARER, and a security.protocol with SASL"
+        )
+    config["sasl.mechanism"] = "OAUTHBEARER"
 
 
 def _property(text: str, where: str) -> tuple[str, str]:

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import time
+from contextlib import closing
 
 import pytest
 from confluent_kafka.admin import (
@@ -15,9 +17,12 @@ from confluent_kafka.admin import (
 
 from scripts.broker import Broker, BrokerUnavailableError
 from stream.errors import StreamError
+from stream.kafka.cluster import Cluster, patiently
+from stream.kafka.reader import Reader
 from stream.kafka.settings import ClusterSettings
 from tests.api.support import TOKEN, rating_events
 from tests.deploy.support import CHECKOUT
+from tests.deploy.tokens import LIFE
 from tests.operations.support import run
 from tests.support.broker import secure_listener, skip_outside_ci
 from tests.support.checks import lists_in
@@ -28,13 +33,22 @@ AUTHORIZER = {
     "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     "super.users": "User:ANONYMOUS",  # the plain listener, through which the test administers
 }
+OAUTH = {
+    "sasl.enabled.mechanisms": "SCRAM-SHA-512,OAUTHBEARER",
+    "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+        "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+        'unsecuredLoginStringClaim_sub="broker";'
+    ),
+    # So that a connection ends with its token.
+    "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 60_000,
+}
 
 
 @pytest.fixture(scope="module")
 def secured(tmp_path_factory):
     """The address for administering, and the listener for workers."""
     listener = secure_listener(tmp_path_factory.mktemp("secured"), "sketchcf", PASSWORD)
-    listener.broker_options["properties"] |= AUTHORIZER
+    listener.broker_options["properties"] |= AUTHORIZER | OAUTH
     try:
         with Broker(**listener.broker_options) as broker:
             yield broker.address, listener
@@ -169,6 +183,57 @@ def test_a_wrong_password_gives_one_error_that_does_not_hold_it(secured, tmp_pat
     assert result.returncode == 1
     assert "refused the login" in line
     assert "a-wrong-password" not in line
+
+
+def authority(listener):
+    return f"ssl.ca.location={listener.client_settings['ssl.ca.location']}"
+
+
+def test_clients_outlive_their_tokens_and_a_failure_to_renew_one(secured, tmp_path, caplog):
+    """A whole worker would take 20 s, since making each of its clients takes a second."""
+    plain, listener = secured
+    outage = tmp_path / "outage"
+    with Pipeline(plain, tmp_path, input_partitions=0) as pipeline:
+        grant_documented_acls(pipeline, "ACLs")
+        pipeline.create_topic(topic := pipeline.output, 1)
+        options = authority(listener), f"sasl.oauthbearer.config={outage}"
+        callback = f"{CHECKOUT}/tests/deploy/tokens.py:brief"
+        cluster = Cluster(ClusterSettings(listener.address, kafka_option=options, oauth_callback=callback))
+        producer, partition = cluster.producer({}), (topic, 0)
+        with closing(Reader(cluster, f"{pipeline.name}-sketch", "")) as reader:
+
+            def passed_on(value):
+                (start,) = patiently(lambda: cluster.ends([partition], stable=False)).values()
+                producer.produce(topic, value)
+                assert producer.flush(20) == 0
+                return [it.value() for it in reader.between(partition, start, start + 1)]
+
+            assert passed_on(b"before") == [b"before"]
+            outage.touch()
+            time.sleep(LIFE)  # so that no token of those connections is good any more
+            assert passed_on(b"after") == [b"after"]
+    assert "ConnectionError: the issuer is down" in " ".join(
+        getattr(it, "cause", "") for it in caplog.records
+    )
+
+
+@pytest.mark.parametrize(
+    ("callback", "more", "cause"),
+    [
+        ("tests.deploy.tokens:nameless", (), "refused the login"),
+        ("tests.deploy.tokens:failing", (), "failed: PermissionError: no credentials"),
+        ("tests.deploy.tokens:in_milliseconds", (), "future time in Unix seconds"),
+        ("tests.deploy.tokens:bare", (), r"must return \(token, expiry"),
+        ("tests.deploy.tokens:missing", (), "cannot load .* no attribute 'missing'"),
+        ("tokens.py", (), "must be FILE.py:FUNCTION"),
+        ("tests.deploy.tokens:bare", ("--kafka-option", "security.protocol=SSL"), "with SASL"),
+    ],
+)
+def test_a_bad_token_callback_gives_its_cause(secured, callback, more, cause):
+    login = "--brokers", secured[1].address, "--kafka-option", authority(secured[1])
+    with pytest.raises(StreamError, match=cause) as raised:
+        run("status", *login, "--oauth-callback", callback, *more)
+    assert "the-token" not in str(raised.value)
 
 
 @pytest.mark.parametrize("name", ["acks", "isolation.level", "enable.auto.commit", "topic.auto.offset.reset"])
