@@ -78,6 +78,12 @@ def run(bench: Bench) -> Iterator[Row]:
     title = f"{SHARDS} shards, {RATE} events/s"
     with started(bench, SHARDS) as running, ThreadPoolExecutor(1) as background:
         take_backlog(bench, running, dataset)
+        ask_steadily(running.api_port, dataset, 3, bench.seed + 1, ROUTES, QUERIES_PER_SECOND)
+        idle = ask_steadily(running.api_port, dataset, seconds // 4, bench.seed, ROUTES, QUERIES_PER_SECOND)
+        for route, milliseconds in idle.items():
+            yield Row(
+                f"{SHARDS} shards, no events: HTTP {route}, median", float(np.median(milliseconds)), "ms"
+            )
         traffic = Traffic(bench, running.fleet, running.topic, dataset)
         before = topics.bytes_by_role(bench.broker, running.topic)["exchange"]
         phase = traffic.run(RATE, seconds, PATIENCE_SECONDS)

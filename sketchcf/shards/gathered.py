@@ -4,7 +4,7 @@ It starts without users. A user who is looked up, or whom a search finds, is fet
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from sketchcf.population.population import Population
 from sketchcf.shards.asking import Shards
 from sketchcf.shards.matches import Matches, as_table
 from sketchcf.shards.packed import Packed
-from sketchcf.shards.questions import ProfilesOf, RecordsOf, Search
+from sketchcf.shards.questions import ProfilesOf, Question, RecordsOf, Search, SearchAndFetch
 from sketchcf.similarity.estimates import NOBODY
 from sketchcf.sketch.hashing import Items
 from sketchcf.sketch.profiles import Profiles, ProfileTable
 from sketchcf.sketch.sketches import Sketches
 
 _SEARCHES_AT_ONCE, _MATCHES_AT_ONCE = 256, 2**16  # in one question
+_FETCHED_WITH_A_SEARCH = 64
 
 
 class Gathered(Population):
@@ -43,23 +44,38 @@ class Gathered(Population):
         return cast(Index, _EveryShard(self))
 
     def find(self, names: IdColumn) -> Array:
-        missing = names.take(np.flatnonzero(self.users.find(names) == NOBODY))
-        questions = [(shard, ProfilesOf(missing.take(rows))) for shard, rows in self.shards.split(missing)]
-        for packed in self.shards.ask(questions):
-            self._take_in(packed)
-        self._add(missing)  # so that one who is unknown is not asked for again
+        self._fetch(names, [])
         return super().find(names)
 
     def sketches_of(self, names: IdColumn) -> Sketches:
         parts, records = list(self.shards.split(names)), np.empty(names.size, object)
-        answers = self.shards.ask([(shard, RecordsOf(names.take(rows))) for shard, rows in parts])
+        answers = self._fetch(names, [(shard, RecordsOf(names.take(rows))) for shard, rows in parts])
         for (_, rows), some in zip(parts, answers, strict=True):
             records[rows] = np.array(some, object)
         return self.sketcher.stored(names, lambda _: records.tolist())
 
+    def search_all(self, search: Search) -> Matches:
+        if search.n * len(search.floors) > _FETCHED_WITH_A_SEARCH:
+            return Matches.concat(self.shards.ask_all(search))
+        answers = self.shards.ask_all(SearchAndFetch(search))
+        for _, packed in answers:
+            self._take_in(packed)
+        return Matches.concat([matches for matches, _ in answers])
+
+    def _fetch(self, names: IdColumn, more: list[tuple[int, Question]]) -> list[Any]:
+        """Take in the missing profiles. Returns the answers to `more`, which is asked at once too."""
+        missing = names.take(np.flatnonzero(self.users.find(names) == NOBODY))
+        questions = [(shard, ProfilesOf(missing.take(rows))) for shard, rows in self.shards.split(missing)]
+        answers = self.shards.ask([*more, *questions])
+        for packed in answers[len(more) :]:
+            self._take_in(packed)
+        self._add(missing)  # so that one who is unknown is not asked for again
+        return answers[: len(more)]
+
     def _take_in(self, packed: Packed) -> None:
-        users = self._add(packed.users)
-        self.table.put(users, packed.unpack(self._number_items), np.arange(len(users)))
+        """A profile that the query has seen stays as it was."""
+        rows = np.flatnonzero(self.users.find(packed.users) == NOBODY)
+        self.table.put(self._add(packed.users.take(rows)), packed.unpack(self._number_items), rows)
 
     def _add(self, names: IdColumn) -> Array:
         users = self.users.add(names)
@@ -92,10 +108,8 @@ class _EveryShard(NamedTuple):
             some = np.arange(first, min(first + step, len(rows)))
             askers = Packed.of_rows(population, profiles, rows[some], names.take(some))
             items = None if required is None else population.items.ids.take(required[some])
-            answers = population.shards.ask_all(
-                Search(askers, n, np.full(len(some), float(floor)), required=items)
-            )
-            best = Matches.concat(answers).best(n)
+            search = Search(askers, n, np.full(len(some), float(floor)), required=items)
+            best = population.search_all(search).best(n)
             found = population.find(best.users)
             stays = found != NOBODY  # one may have left since the search
             as_table(first + best.askers[stays], found[stays], users)

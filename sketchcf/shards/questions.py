@@ -85,6 +85,18 @@ class Search(Question):
             return Matches.of(population, askers.heads["priority"], estimates, listed)
 
 
+class SearchAndFetch(Question):
+    """With the profiles of all who are found. For a short list that is quicker than asking twice."""
+
+    result: ClassVar[Any] = tuple[Matches, Packed]
+    search: Search
+
+    def answer(self, holder: Holder) -> tuple[Matches, Packed]:
+        with holder.reading():
+            matches = self.search.answer(holder)
+            return matches, ProfilesOf(matches.users).answer(holder)
+
+
 class Compare(Question):
     """An estimate for each pair. Its Jaccard is zero for a user who is gone."""
 
@@ -199,5 +211,14 @@ class NearestToSeeds(Question):
 
 
 type AnyQuestion = (
-    Search | Compare | ProfilesOf | RecordsOf | Count | Summarize | Members | BestByTraits | NearestToSeeds
+    Search
+    | SearchAndFetch
+    | Compare
+    | ProfilesOf
+    | RecordsOf
+    | Count
+    | Summarize
+    | Members
+    | BestByTraits
+    | NearestToSeeds
 )
