@@ -57,6 +57,7 @@ MILLION_USER_JOBS = {
     "lsh": lsh.run,
     "growth": growth.run,
     "fresh-million": fresh.run_million,
+    "rebuild": fresh.run_rebuild,
     "large-shard": large_shard.run,
 }
 SPEED_JOBS = USUAL_JOBS | MILLION_USER_JOBS

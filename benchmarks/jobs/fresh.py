@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -23,7 +24,9 @@ BASELINE_LADDER_UP, BASELINE_LADDER_DOWN = (200, 500, 1_000, 2_500), (50, 20)
 STEP_SECONDS, LIMIT_SECONDS, PATIENCE_SECONDS = 30, 5, 60
 HIGHEST_RATE = f"highest rate tried with p99 under {LIMIT_SECONDS} s"
 # The index is rebuilt once a quarter of the users have changed. A burst stops short of that.
-BURST_SHARE, RENEWED = 0.235, "renewed the index"
+BURST_SHARE, RENEWED = 0.243, "renewed the index"
+# A worker that is overloaded would show its queue, and not the stall.
+STALL_RATE, STALL_QUERIES_PER_SECOND = 300, 20
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -121,8 +124,8 @@ def run_pairs(bench: Bench) -> Iterator[Row]:
 
 
 def run_million(bench: Bench) -> Iterator[Row]:
-    """1,000,000 light users: delay to every list, a restart, stalls across an index rebuild, and shards."""
-    dataset, port = bench.inputs.light(1_000_000), free_port()
+    """1,000,000 light users: delay to every list, a restart, and four shards beside one worker."""
+    dataset = bench.inputs.light(1_000_000)
     shards.warm(bench, shards.SHARDS)
     with ExitStack() as running:
         one = running.enter_context(shards.started(bench, 1))
@@ -133,32 +136,37 @@ def run_million(bench: Bench) -> Iterator[Row]:
         traffic = Traffic(bench, one.fleet, topic, dataset)
         phase = traffic.run(RATE, bench.seconds(60), PATIENCE_SECONDS)
         yield from _phase_rows(phase, f"{dataset.title}, {RATE:,} events/s", seconds=LIMIT_SECONDS)
-        percent = phase.worker_percent
         traffic.settle()
 
         start = perf_counter()
         running.close()
-        worker = running.enter_context(processes.worker(bench, topic, "--api-port", port, state=state))
+        worker = running.enter_context(processes.worker(bench, topic, state=state))
         worker.wait_until(lambda: (now := worker.metrics())["settled"] and now["users"] == dataset.users)
         yield Row("restart, from SIGTERM until settled again", perf_counter() - start, "s", at_most=60)
         share = 100 * worker.metrics().searched / dataset.users
         yield Row("lists searched after the restart", share, "%", at_most=5)
+    yield from shards.beside_one_worker(bench, dataset, cost, RATE, phase.worker_percent)
 
-        traffic.follow(worker)
-        ask_steadily(port, dataset, 1, bench.seed + 1)  # loads the queries' kernels
+
+def run_rebuild(bench: Bench) -> Iterator[Row]:
+    """1,000,000 light users on two threads: stalls across an index rebuild, and the delay to every list."""
+    dataset, port, seconds = bench.inputs.light(1_000_000), free_port(), bench.seconds(45)
+    with replay(bench, dataset, "--api-port", port, "--threads", 2) as running:
+        running.seconds_to_settled()
+        worker, traffic = running.worker, Traffic(bench, running.worker, running.topic, dataset)
+        ask = partial(ask_steadily, port, dataset, routes=["neighbors"], rate=STALL_QUERIES_PER_SECOND)
+        ask(1, bench.seed + 1)
         traffic.burst(BURST_SHARE)
         traffic.settle()
-        seconds, renewals = bench.seconds(60), worker.log.read_text().count(RENEWED)
+        renewals = worker.log.read_text().count(RENEWED)
         with ThreadPoolExecutor(1) as background:
-            asking = background.submit(ask_steadily, port, dataset, seconds, bench.seed)
-            phase = traffic.run(RATE, seconds, PATIENCE_SECONDS)
-        if worker.log.read_text().count(RENEWED) == renewals and not bench.small:
-            title = "without a rebuild of the index, which was due"
-        else:
-            title = "across an index rebuild"
-        slowest = max(map(max, asking.result().values())) / 1e3
-        yield Row(f"slowest HTTP query {title}", slowest, "s", at_most=0.25)
+            asking = background.submit(ask, seconds, bench.seed)
+            phase = traffic.run(STALL_RATE, seconds, PATIENCE_SECONDS)
+        was_rebuilt = worker.log.read_text().count(RENEWED) > renewals
+        title = f"{STALL_RATE} events/s, {'across an' if was_rebuilt else 'but without the'} index rebuild"
+        yield Row(f"{title}: slowest HTTP query", max(asking.result()["neighbors"]) / 1e3, "s", at_most=0.25)
         longest, usual = phase.percentile(100, OWN), phase.percentile(50, OWN)
         yield Row(f"longest delay of {OWN} meanwhile", longest, "s")
         yield Row("that delay beyond the median", longest - usual, "s", at_most=0.25)
-    yield from shards.beside_one_worker(bench, dataset, cost, RATE, percent)
+        phase = traffic.run(RATE, bench.seconds(60), PATIENCE_SECONDS)
+        yield from _phase_rows(phase, f"two threads, {RATE:,} events/s", seconds=LIMIT_SECONDS)
