@@ -39,7 +39,8 @@ def run(bench: Bench) -> Iterator[Row]:
 
 def bytes_written(bench: Bench, running: Replay) -> Iterator[Row]:
     for role, size in topics.bytes_by_role(bench.broker, running.topic).items():
-        yield Row(f"written to the {role} topic for each event", size / running.dataset.events, "bytes")
+        if size:
+            yield Row(f"written to the {role} topic for each event", size / running.dataset.events, "bytes")
 
 
 def idle_percent(bench: Bench, running: Replay) -> float:
