@@ -20,7 +20,7 @@ from stream.settings import ListSettings, MetricsSettings
 
 # A query takes the interpreter from the stream dozens of times, and by default would wait 5 ms for each.
 _SWITCH_SECONDS = 0.0002
-_API_CPU_SHARE = 0.35
+_API_CPU_SHARE = 0.7
 
 
 @click.command()
