@@ -18,6 +18,8 @@ from scripts.broker import Broker, cache_directory
 
 CHECKOUT = Path(__file__).parent.parent
 REQUIREMENTS = CHECKOUT / "benchmarks" / "requirements.txt"
+# Apart, so that a failure to compile it stops no other job.
+COMPILED_PEERS = {"tuple_sketch": CHECKOUT / "benchmarks" / "requirements-compiled.txt"}
 CACHE = cache_directory() / "benchmarks"
 # While the broker deletes nothing, a topic's size on disk is all that was written to it.
 NO_CLEANING = dict.fromkeys(["log.initial.task.delay.ms", "log.cleaner.backoff.ms"], 86_400_000)
@@ -73,7 +75,8 @@ class Bench(ExitStack):
 
     def peer(self, function: str, **arguments: Any) -> Any:
         """Call MODULE:FUNCTION of `benchmarks.peers` in the peers' environment."""
-        return _call(peers_python(), f"peers.{function}", arguments)
+        requirements = COMPILED_PEERS.get(function.partition(":")[0], REQUIREMENTS)
+        return _call(peers_python(requirements), f"peers.{function}", arguments)
 
     def isolated(self, function: str, source: Path = CHECKOUT, **arguments: Any) -> Any:
         """Call MODULE:FUNCTION of `benchmarks` in a fresh process, with the sketchcf in `source`."""
@@ -94,9 +97,9 @@ def _call(python: Path, function: str, arguments: dict[str, Any], source: Path =
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def peers_python() -> Path:
+def peers_python(requirements: Path = REQUIREMENTS) -> Path:
     """The peers' interpreter. Its environment is made once for each list of requirements."""
-    digest = hashlib.sha256(REQUIREMENTS.read_bytes() + sys.version.encode()).hexdigest()[:12]
+    digest = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:12]
     environment = CACHE / f"peers-{digest}"
     python, complete = environment / "bin" / "python", environment / "complete"
     if not complete.exists():
@@ -106,6 +109,6 @@ def peers_python() -> Path:
             installer = [uv, "pip", "install", "--python", python]
         else:
             installer = [python, "-m", "pip", "install"]
-        subprocess.run([*installer, "--quiet", "--requirement", REQUIREMENTS], check=True)
+        subprocess.run([*installer, "--quiet", "--requirement", requirements], check=True)
         complete.touch()
     return python
