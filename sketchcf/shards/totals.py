@@ -55,7 +55,8 @@ class AllTotals:
                 self._lifetime = self._fresh_seconds * max(
                     1, _USE_PER_SECOND_OF_WORK * (time.thread_time() - started)
                 )
-                self._made_at = time.monotonic()
+                # Totals without users would deny those who have come since.
+                self._made_at = time.monotonic() if self._current.size else -math.inf
             return self._current
 
     def _refresh(self) -> bool:

@@ -157,7 +157,8 @@ class Cluster:
         if not new:
             return {}
         for name, future in self.admin.create_topics(new, request_timeout=3 * PATIENCE).items():
-            self.answer(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS)
+            remedy = "a worker's --topic-option NAME= leaves a setting out"
+            self.answer(future, f"create the topic {name}", KafkaError.TOPIC_ALREADY_EXISTS, remedy=remedy)
         return patiently(lambda: self._describe_all([topic.topic for topic in new]))
 
     def _describe_all(self, names: list[str]) -> dict[str, Topic]:
@@ -263,8 +264,11 @@ class Cluster:
                 raise self._unreachable(f"the leader of {topic} partition {number} did not answer")
         return found
 
-    def answer(self, future: Future[Any], action: str, *harmless: int) -> Any:
-        """The result of an admin request, or None after one of the harmless errors."""
+    def answer(self, future: Future[Any], action: str, *harmless: int, remedy: str = "") -> Any:
+        """The result of an admin request, or None after one of the harmless errors.
+
+        With a `remedy`, a refusal by the broker's rules is final. Otherwise the caller may try again.
+        """
         try:
             return self._wait(future)
         except KafkaException as failure:
@@ -275,8 +279,8 @@ class Cluster:
             cause = f"Kafka could not {action}: {self._redacted(error.str())}"
             if error.code() == KafkaError.INVALID_REPLICATION_FACTOR:
                 raise StreamError(f"{cause} Start more brokers, or lower --replication-factor") from None
-            if error.code() in (KafkaError.INVALID_CONFIG, KafkaError.POLICY_VIOLATION):
-                raise StreamError(f"{cause}; a worker's --topic-option NAME= leaves a setting out") from None
+            if remedy and error.code() in (KafkaError.INVALID_CONFIG, KafkaError.POLICY_VIOLATION):
+                raise StreamError(f"{cause}; {remedy}") from None
             raise self._unreachable(cause) from None
 
     def _unreachable(self, cause: str) -> Unreachable:

@@ -68,6 +68,14 @@ def test_items_that_are_newer_than_the_totals_do_no_harm():
         assert all(np.isfinite(it.score) and it.item.isdigit() for it in found)
 
 
+def test_the_first_users_count_at_once():
+    cluster = Cluster(ListSettings(), shards=2)
+    one, several = both(cluster, fresh_seconds=3600)
+    assert several.recommend("ann") == []
+    cluster.rate(["ann", "bo", "bo"], ["a", "a", "b"])
+    assert [it.item for it in several.recommend("ann")] == [it.item for it in one.recommend("ann")] == ["b"]
+
+
 def test_nothing_is_answered_from_some_of_the_shards():
     cluster = shop(users=100)
     _, several = both(cluster, fresh_seconds=3600)
