@@ -1,6 +1,7 @@
 """Jaccard to the nearest of a set of seeds: the users for whom it is highest, and which seed it is."""
 
 import heapq
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -52,19 +53,26 @@ class _Leaders:
         return [Lookalike(user, score, seed) for user, (score, _, _, seed) in ranked]
 
 
-def closest_to_seeds(reading: Reading, seeds: IdColumn, n: int, few: bool | None = None) -> list[Lookalike]:
-    """The seeds must be distinct. One who leaves during the search is passed over from then on.
+def are_few(seeds: int, n: int, users: int, most_places: float = math.inf) -> bool:
+    """Whether to search each seed's list, in place of each other user's nearest seed."""
+    depth = _depth(seeds, n, users)
+    return seeds * depth <= min(32 * users, most_places) and depth <= _DEEPEST
 
-    If they are `few`, each seed's list is searched. Otherwise each of the members is.
-    """
+
+def _depth(seeds: int, n: int, users: int) -> int:
+    """A seed's own list may start with all the other seeds."""
+    return min(n + seeds, max(users, 1))
+
+
+def closest_to_seeds(
+    reading: Reading, seeds: IdColumn, n: int, most_places: float = math.inf
+) -> list[Lookalike]:
+    """The seeds must be distinct. One who leaves during the search is passed over from then on."""
     leaders = _Leaders(n)
     with reading() as population:
-        # A seed's own list may start with all the other seeds.
-        depth = min(n + seeds.size, max(population.size, 1))
-        if few is None:
-            few = seeds.size * depth <= 32 * population.size and depth <= _DEEPEST
-    if few:
-        _search_from_seeds(reading, seeds, depth, leaders)
+        users = population.size
+    if are_few(seeds.size, n, users, most_places):
+        _search_from_seeds(reading, seeds, _depth(seeds.size, n, users), leaders)
     else:
         _search_among_seeds(reading, seeds, leaders)
     return leaders.best()

@@ -15,7 +15,7 @@ from sketchcf.population.population import Population
 from sketchcf.population.slicing import Reading
 from sketchcf.queries import Queries
 from sketchcf.recommend.lookalikes import NO_NAMES, Scored, audience_of, fit_traits
-from sketchcf.recommend.nearest_seeds import closest_to_seeds, present
+from sketchcf.recommend.nearest_seeds import are_few, closest_to_seeds, present
 from sketchcf.recommend.traits import SAMPLED_OTHERS
 from sketchcf.results import Lookalike, Resemblance
 from sketchcf.shards.asking import Shards
@@ -25,8 +25,8 @@ from sketchcf.shards.questions import BestByTraits, Count, Members, NearestToSee
 from sketchcf.shards.totals import FRESH_SECONDS, AllTotals
 from sketchcf.sketch.sketches import Sketches
 
-# Up to this many places in the seeds' lists, it is quicker to gather those than to score everyone.
-_FEW_PLACES = 20_000
+# Past this many places in the seeds' lists, gathering those would cost more than scoring everyone.
+_MOST_PLACES = 100_000
 
 
 class ShardedQueries(Queries):
@@ -73,11 +73,10 @@ class ShardedQueries(Queries):
             return []
 
     def _closest(self, population: Population, seeds: IdColumn, n: int) -> list[Lookalike]:
-        few = seeds.size * (seeds.size + n) <= _FEW_PLACES
-        if not few:
+        if not are_few(seeds.size, n, population.size, _MOST_PLACES):
             packed = Packed.of(population, np.sort(present(population, seeds)))
             population.find(self._best(NearestToSeeds(packed, n), n).users)
-        return closest_to_seeds(_always(population), seeds, n, few)
+        return closest_to_seeds(_always(population), seeds, n, _MOST_PLACES)
 
     def _best(self, question: Question, n: int) -> Scored:
         return Scored.concat(self._shards.ask_all(question)).best(n)
