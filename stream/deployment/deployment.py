@@ -43,9 +43,8 @@ class Deployment:
         """Make the topics that are missing, and refuse any that do not fit these settings."""
         self.cluster, self.names, self.output_form = cluster, names, lists.output_form
         shared = [names.events, names.sketches, names.output]
-        between = [names.exchange, names.slots] if names.shards > 1 else []
         self.topics = cluster.describe(
-            [*names.input, *shared, *between, names.rejected, names.settings, names.progress]
+            [*names.input, *shared, *names.between_shards, names.rejected, names.settings, names.progress]
         )
         _require_inputs(names, self.topics)
         existing = [self.topics[name].partitions for name in shared if name in self.topics]
@@ -195,12 +194,10 @@ class Deployment:
                 f"{self.names.name} has --shards {shards}, and this worker was given {self.names.shards}. "
                 f"Give it {shards}, or stop all workers and run `sketchcf reshard`"
             )
-        for name, recorded in record.topic_ids.items():
-            partitions = 1 if name == self.names.progress else record.partitions
-            if self.topics.get(name) != Topic(recorded, partitions):
-                raise StreamError(
-                    f"the topic {name} was deleted, made again or given more partitions; {START_ANEW}"
-                )
+        if lost := record.lost_topics(self.topics, self.names):
+            raise StreamError(
+                f"the topic {lost[0]} was deleted, made again or given more partitions; {START_ANEW}"
+            )
 
     def _require_progress(self) -> None:
         """Refuse to read the input a second time because the offsets expired before they were copied."""

@@ -47,8 +47,7 @@ def reshard(cluster: Cluster, names: TopicSettings) -> int:
 
 def topics_between_shards(names: TopicSettings, counts: Iterable[int]) -> list[str]:
     """For each of these numbers of shards."""
-    sharded = [replace(names, shards=it) for it in counts if it > 1]
-    return [topic for it in sharded for topic in (it.exchange, it.slots)]
+    return [topic for it in counts for topic in replace(names, shards=it).between_shards]
 
 
 def require_stopped(cluster: Cluster, groups: list[str], error: type[StreamError] = StreamError) -> None:

@@ -14,7 +14,7 @@ from confluent_kafka import Message
 
 from sketchcf.sketch import NewerFormatError
 from stream.errors import StreamError
-from stream.kafka.cluster import ASKING_SECONDS, PATIENCE, Cluster, Unreachable, patiently
+from stream.kafka.cluster import ASKING_SECONDS, PATIENCE, Cluster, Topic, Unreachable, patiently
 from stream.kafka.reader import Reader, offset_of
 from stream.kafka.settings import TopicSettings
 
@@ -36,6 +36,14 @@ class DeploymentRecord(_Versioned, tag="founding"):
     topic_ids: dict[str, str]
     output_form: str = "lists"
     shards: int = 1  # until a Resharding
+
+    def lost_topics(self, found: dict[str, Topic], names: TopicSettings) -> list[str]:
+        """Those that the sketches depend on, and that were deleted, made again or given more partitions."""
+        return [
+            name
+            for name, recorded in self.topic_ids.items()
+            if found.get(name) != Topic(recorded, 1 if name == names.progress else self.partitions)
+        ]
 
 
 class Resharding(_Versioned, tag="shards"):

@@ -206,6 +206,10 @@ class TopicSettings:
         return f"{self.name}-slots-{self.shards}"
 
     @property
+    def between_shards(self) -> list[str]:
+        return [self.exchange, self.slots] if self.shards > 1 else []
+
+    @property
     def intake_group(self) -> str:
         return f"{self.name}-intake"
 

@@ -10,7 +10,7 @@ from confluent_kafka.admin import MemberDescription
 from stream.deployment.input_options import InputOptions
 from stream.deployment.progress import OPTIONS_KEY, ProgressLog
 from stream.deployment.settings_topic import SettingsTopic
-from stream.kafka.cluster import Cluster, Offsets, Partition, Topic, patiently
+from stream.kafka.cluster import Cluster, Offsets, Partition, patiently
 from stream.kafka.reader import Reader
 from stream.kafka.settings import ClusterSettings, TopicSettings
 from stream.steps.partitioning import Sharding
@@ -28,9 +28,8 @@ class Existing:
         inputs = tuple(found.inputs) or names.input
         self.names = names = replace(names, input=inputs, output=self.record.output, shards=shards)
         self.sharding = Sharding(self.record.partitions, shards)
-        between = [names.exchange, names.slots] if shards > 1 else []
         self.own_topics = [
-            *(names.output, names.events, names.sketches, names.rejected, *between),
+            *(names.output, names.events, names.sketches, names.rejected, *names.between_shards),
             *(names.progress, names.settings),
         ]
         self.topics = patiently(lambda: self.cluster.describe([*names.input, *self.own_topics]))
@@ -48,13 +47,7 @@ class Existing:
         return msgspec.json.decode(announced, type=InputOptions) if announced else None
 
     def lost_topics(self) -> list[str]:
-        """Those that the sketches depend on, and that were deleted, made again or given more partitions."""
-        return [
-            name
-            for name, recorded in self.record.topic_ids.items()
-            if self.topics.get(name)
-            != Topic(recorded, 1 if name == self.names.progress else self.record.partitions)
-        ]
+        return self.record.lost_topics(self.topics, self.names)
 
     def workers(self, shard: int) -> list[MemberDescription]:
         return patiently(partial(self.cluster.group_members, self.settings_topic.owner_group(shard)))
